@@ -1,0 +1,123 @@
+"""What the compiler knows of a processor: its vector registers and its caches.
+
+An instruction set is chosen by feature flags, never by the processor's name, since a C compiler
+that is older than the processor guesses that name wrongly and then prefers narrow vectors.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from tenfuse.errors import InputError, UnsupportedError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    lanes: int  # float32 values in one vector register
+    registers: int
+    flags: tuple[str, ...]  # for the C compiler
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+
+
+_V4_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
+# Best first. The caches are modest ones for each generation, since the machine is unknown.
+_TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
+        Target("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
+        Target("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
+        Target("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
+    )
+}
+_V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C")
+_FEATURES = {
+    "x86-64-v4": (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL"),
+    "x86-64-v3": _V3_FEATURES,
+    "x86-64": ("SSE2",),
+    "armv8-a": ("ASIMD",),
+}
+
+
+def named_target(name: str) -> Target:
+    if name not in _TARGETS:
+        raise InputError(f"there is no cpu {name!r}; choose one of {', '.join(_TARGETS)}")
+    return _TARGETS[name]
+
+
+def runnable_targets() -> tuple[str, ...]:
+    """The names of the targets whose code this machine can run, best first."""
+    # NumPy has asked both the processor and the operating system, on every platform.
+    present = _multiarray_umath.__cpu_features__
+    return tuple(name for name in _TARGETS if all(map(present.get, _FEATURES[name])))
+
+
+def host_target() -> Target:
+    """The best target here, or the lesser one in TENFUSE_CPU, with this machine's caches."""
+    runnable = runnable_targets()
+    if not runnable:
+        raise UnsupportedError(f"{platform.machine()} is not supported; use x86-64 or 64-bit Arm")
+    name = os.environ.get("TENFUSE_CPU") or runnable[0]
+    if name not in runnable:
+        raise InputError(
+            f"TENFUSE_CPU is {name!r}, which this machine cannot run; "
+            f"choose one of {', '.join(runnable)}"
+        )
+    target = _TARGETS[name]
+    caches = _cache_sizes(Path("/sys/devices/system/cpu/cpu0/cache"))
+    return replace(
+        target,
+        l1_bytes=caches.get(1, target.l1_bytes),
+        l2_bytes=caches.get(2, target.l2_bytes),
+        l3_bytes=caches.get(3, target.l3_bytes),
+    )
+
+
+def default_threads() -> int:
+    """As many threads as can run at once without being throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _cpu_quota(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
+    return max(1, int(min(cores or 1, quota)))
+
+
+def _cache_sizes(folder: Path) -> dict[int, int]:
+    return {
+        int(_read(cache / "level")): int(size.removesuffix("K")) * KIB
+        for cache in folder.glob("index*")
+        if _read(cache / "type") != "Instruction" and (size := _read(cache / "size")).endswith("K")
+    }
+
+
+def _cpu_quota(root: Path, memberships: str) -> float:
+    """The cores' worth of time that the tightest enclosing control group allows."""
+    quota = math.inf
+    for line in memberships.splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for ancestor in (group, *group.parents):
+            folder = root / controllers / ancestor
+            version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            allowed, period = _read(folder / "cpu.max").split() or version_1
+            if allowed.isdigit():
+                quota = min(quota, int(allowed) / int(period))
+    return quota
+
+
+def _read(path: Path) -> str:
+    """Empty where the system has no such file."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

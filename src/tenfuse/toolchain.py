@@ -1,0 +1,148 @@
+"""Build C sources into a shared library, through a cache on disk.
+
+    build_library({"add.c": "int add(int a, int b) { return a + b; }"}, [])   ->   a path
+
+An entry is named by the digest of what went in and the digest of what came out. It appears by one
+rename and never changes, so processes need no lock, and a damaged entry is seen and built again.
+
+The environment gives the compiler (CC), extra flags (TENFUSE_CFLAGS) and the cache (TENFUSE_CACHE).
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from tenfuse.errors import ResourceError
+from tenfuse.target import default_threads
+
+BASE_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-fPIC",
+    "-ffp-contract=off",  # a value that is computed twice must round alike both times
+    "-fno-math-errno",
+    "-fwrapv",
+    "-fno-strict-aliasing",  # buffers of different types share bytes
+)
+
+# The cache has 16 shelves, each bounded alone, so that a build looks through few files.
+_SHELF_BYTES = 64 << 20
+# An entry that was asked for this recently stays, since its asker may not have opened it yet.
+_GRACE_SECONDS = 600
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def build_library(sources: Mapping[str, str], flags: Sequence[str]) -> Path:
+    """Compile the `.c` files among `sources` (file name -> text) and link them with libm."""
+    compiler = _find_compiler()
+    extra_flags = shlex.split(os.environ.get("TENFUSE_CFLAGS", ""))
+    command = [*compiler, *BASE_FLAGS, *flags, *extra_flags]
+    program = os.stat(compiler[0])
+    recipe = [command, program.st_size, program.st_mtime_ns, sorted(sources.items())]
+    key = _digest(json.dumps(recipe).encode())
+    shelf = cache_folder() / f"libraries-{key[0]}"
+    try:
+        return _find_entry(shelf, key) or _build_entry(shelf, key, command, sources)
+    except OSError as error:
+        raise _unusable_cache(shelf.parent, str(error)) from error
+
+
+def cache_folder() -> Path:
+    """The folder for all that tenfuse caches. It holds code, so nobody else may write there."""
+    folder = Path(os.environ.get("TENFUSE_CACHE") or platformdirs.user_cache_dir("tenfuse"))
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        raise _unusable_cache(folder, str(error)) from error
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise _unusable_cache(folder, "other users can write there")
+    return folder.absolute()
+
+
+def _unusable_cache(folder: Path, cause: str) -> ResourceError:
+    return ResourceError(
+        f"cannot use the build cache {folder}: {cause}. "
+        "Set TENFUSE_CACHE to a folder with free space that only you can write to"
+    )
+
+
+def _find_compiler() -> list[str]:
+    name, *arguments = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    path = shutil.which(name)
+    if path is None:
+        raise ResourceError(
+            f"the C compiler {name!r} was not found. Install gcc or clang, or set CC to its path"
+        )
+    return [os.path.abspath(path), *arguments]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _find_entry(shelf: Path, key: str) -> Path | None:
+    for entry in shelf.glob(f"{key}-*.so"):
+        with suppress(FileNotFoundError):  # another process has just evicted it
+            os.utime(entry)
+            if entry.stem == f"{key}-{_digest(entry.read_bytes())}":
+                return entry
+    return None
+
+
+def _build_entry(shelf: Path, key: str, command: list[str], sources: Mapping[str, str]) -> Path:
+    shelf.mkdir(mode=0o700, exist_ok=True)
+    _evict(shelf)
+    with tempfile.TemporaryDirectory(prefix="building-", dir=shelf) as folder:
+        for name, text in sources.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        units = sorted(name for name in sources if name.endswith(".c"))
+        longest_first = sorted(units, key=lambda name: -len(sources[name]))
+        with ThreadPoolExecutor(default_threads()) as pool:
+            list(pool.map(lambda unit: _run([*command, "-c", unit], folder), longest_first))
+        objects = [unit.removesuffix(".c") + ".o" for unit in units]
+        _run([*command, "-shared", *objects, "-lm", "-o", "library.so"], folder)
+        library = Path(folder, "library.so")
+        return library.replace(shelf / f"{key}-{_digest(library.read_bytes())}.so")
+
+
+def _run(command: list[str], folder: str) -> None:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise ResourceError(f"cannot start the C compiler: {error}. Set CC to another") from error
+    if done.returncode:
+        raise ResourceError(
+            "the C compiler failed. It must be gcc 11, clang 14 or newer (set CC to choose one), "
+            f"with room on disk.\n{shlex.join(command)}\n{done.stderr[:4000]}"
+        )
+
+
+def _evict(shelf: Path) -> None:
+    """Drop the least recently used entries beyond the bound, and what killed builds left."""
+    entries = []
+    for path in shelf.iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            entries.append((time.time() - status.st_mtime, status.st_size, path))
+    total = 0
+    for age, size, path in sorted(entries):
+        total += size
+        if path.suffix != ".so":
+            if age > _ABANDONED_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+        elif total > _SHELF_BYTES and age > _GRACE_SECONDS:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,57 @@
+"""The one expression language of sizes, stages and loops."""
+
+from tenfuse.expr.index import (
+    ONE,
+    ZERO,
+    Index,
+    Shape,
+    Size,
+    Var,
+    as_index,
+    constant,
+    product,
+    size,
+    total,
+)
+from tenfuse.expr.node import rewrite, substitute, walk
+from tenfuse.expr.operators import Op
+from tenfuse.expr.simplify import (
+    at_most,
+    ceil_divide,
+    equal,
+    exact_quotient,
+    less,
+    maximum,
+    minimum,
+    round_up,
+    select,
+    within,
+)
+
+__all__ = [
+    "ONE",
+    "ZERO",
+    "Index",
+    "Op",
+    "Shape",
+    "Size",
+    "Var",
+    "as_index",
+    "at_most",
+    "ceil_divide",
+    "constant",
+    "equal",
+    "exact_quotient",
+    "less",
+    "maximum",
+    "minimum",
+    "product",
+    "rewrite",
+    "round_up",
+    "select",
+    "size",
+    "substitute",
+    "total",
+    "walk",
+    "within",
+]

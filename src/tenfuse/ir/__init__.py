@@ -1,0 +1,1 @@
+"""The three intermediate representations: graph, stages and loops."""

@@ -1,0 +1,88 @@
+"""Interned expression nodes, and the walks that work on all of them.
+
+Equal expressions are one object, so comparing and hashing take constant time however much
+of a tree is shared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+if TYPE_CHECKING:
+    from tenfuse.expr.index import Var
+
+_living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+
+
+class _Interned(type):
+    def __call__(cls, *fields: object) -> Any:
+        key = (cls, *fields)
+        node = _living.get(key)
+        return _living.setdefault(key, super().__call__(*fields)) if node is None else node
+
+
+class Node(metaclass=_Interned):
+    """Subclasses are frozen dataclasses, built with every field given by position."""
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return ()
+
+    def rebuild(self, *children: Any) -> Node:
+        """The same operation on other children, simplified."""
+        return self
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset().union(*(child.variables for child in self.children))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        raise NotImplementedError
+
+
+AnyNode = TypeVar("AnyNode", bound=Node)
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    """Each node once, children first."""
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(node.children))
+
+
+def rewrite(root: AnyNode, rule: Callable[[Any], Node | None]) -> AnyNode:
+    """Rebuild from the leaves up, replacing each node for which `rule` has an answer."""
+    done: dict[Node, Node] = {}
+    for node in walk(root):
+        children = tuple(done[child] for child in node.children)
+        rebuilt = node if children == node.children else node.rebuild(*children)
+        replacement = rule(rebuilt)
+        done[node] = rebuilt if replacement is None else replacement
+    return cast(AnyNode, done[root])
+
+
+def substitute(root: AnyNode, values: Mapping[Var, Node]) -> AnyNode:
+    """Replace variables, all at once, by indices."""
+    done: dict[Node, Node] = dict(values.items())
+
+    def visit(node: Node) -> Node:
+        if node not in done:
+            if node.variables.isdisjoint(values):
+                return node
+            done[node] = node.rebuild(*map(visit, node.children))
+        return done[node]
+
+    return cast(AnyNode, visit(root))

@@ -1,0 +1,200 @@
+"""Collects a graph, node by node, with what must hold of its sizes.
+
+    builder = Builder()
+    x = builder.input("x", DType.FLOAT32, ("batch", 8))
+    with builder.operator("scale", "Mul"):
+        y = x * 2.0
+    graph = builder.finish({"y": y})
+
+Two sizes that meet in an operator are taken to be equal from then on, under a check. With
+`general`, nothing is assumed that the program does not demand: every free dim of an input is
+its own symbol, and a broadcast dim may turn out to be 1.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from tenfuse import expr
+from tenfuse.dtypes import Array, DType, Scalar
+from tenfuse.errors import ModelError
+from tenfuse.expr import ONE, ZERO, Index, Size, Var, as_index
+from tenfuse.expr.index import Atom
+from tenfuse.expr.operators import convert
+from tenfuse.frontends.tensor import Tensor
+from tenfuse.ir import graph as g
+from tenfuse.ir.signature import Check, Port, Signature, Source, Symbol
+from tenfuse.options import Dim
+
+# A number, a named free dim, or None for a free dim that is like no other.
+DimSpec = int | str | Dim | None
+
+_TYPICAL_BATCH = 1
+_TYPICAL_LENGTH = 128
+
+
+class Builder:
+    def __init__(self, *, general: bool = False) -> None:
+        self.general = general
+        # What `frontends.known` has worked out.
+        self.known: dict[g.Node, Array | None] = {}
+        self._nodes: dict[object, g.Node] = {}
+        self._inputs: list[Port] = []
+        self._symbols: list[Symbol] = []
+        self._named: dict[str, Index] = {}
+        self._checks: dict[Index, Check] = {}
+        self._equal: dict[Atom, Index] = {}
+        self._sources: list[Source] = []
+        self._source: int | None = None
+
+    @contextmanager
+    def operator(self, name: str, kind: str) -> Iterator[None]:
+        """Nodes and checks made inside belong to this operator of the user's."""
+        outer, self._source = self._source, len(self._sources)
+        self._sources.append(Source(name, kind))
+        try:
+            yield
+        finally:
+            self._source = outer
+
+    def add(
+        self,
+        primitive: g.Primitive,
+        operands: Sequence[Tensor],
+        dtype: DType,
+        shape: Sequence[Size],
+    ) -> Tensor:
+        """A node, or the same one made earlier. The caller has checked that it is well typed."""
+        parts = primitive, tuple(x.node for x in operands), dtype, tuple(map(as_index, shape))
+        if parts not in self._nodes:
+            self._nodes[parts] = g.Node(*parts, self._source)
+        return Tensor(self, self._nodes[parts])
+
+    def input(self, name: str, dtype: DType, dims: Sequence[DimSpec]) -> Tensor:
+        batched = len(dims) > 2 or (len(dims) == 2 and not isinstance(dims[1], int))
+        shape = tuple(
+            as_index(dim)
+            if isinstance(dim, int)
+            else self._free_dim(dim, f"axis {axis} of the input {name!r}", batched and axis == 0)
+            for axis, dim in enumerate(dims)
+        )
+        self._inputs.append(Port(name, dtype, shape))
+        return self.add(g.Input(len(self._inputs) - 1), (), dtype, shape)
+
+    def constant(self, value: Array | Scalar, dtype: DType | None = None) -> Tensor:
+        array = np.asarray(value) if dtype is None else convert(np.asarray(value), dtype)
+        dtype = DType.of(array.dtype)
+        if array.size != 1:
+            return self.add(g.Constant(array), (), dtype, array.shape)
+        key = dtype, array.shape, array.tobytes()
+        if key not in self._nodes:
+            shape = (ONE,) * array.ndim
+            self._nodes[key] = g.Node(g.Constant(array), (), dtype, shape, self._source)
+        return Tensor(self, self._nodes[key])
+
+    def sizes(self, values: Size | Sequence[Size] | Array) -> Tensor:
+        """An int64 tensor of these sizes: a scalar, a vector, or an array of any rank."""
+        array = np.array(values, dtype=object)
+        flat = tuple(self.resolve(value) for value in array.flat)
+        if all(value.value is not None for value in flat):
+            numbers = np.array([value.value for value in flat], np.int64)
+            return self.constant(numbers.reshape(array.shape))
+        return self.add(g.Sizes(flat), (), DType.INT64, array.shape)
+
+    def iota(self, length: Size) -> Tensor:
+        return self.add(g.Iota(), (), DType.INT64, (length,))
+
+    def resolve(self, size: Size) -> Index:
+        """`size` in the light of the equalities learned so far."""
+        index = as_index(size)
+        while self._equal and index.atoms:
+            index, before = expr.rewrite(index, self._equal.get), index
+            if index is before:
+                break
+        return index
+
+    def require(self, test: Index, message: str, *details: Size, assumption: bool = False) -> None:
+        """Check `test` before each call. `message` has a `{}` for each of up to two details."""
+        test, shown = self.resolve(test), tuple(map(self.resolve, details))
+        if test is ZERO:
+            raise self.error(message.format(*map(self._spell, shown)))
+        if test is not ONE and test not in self._checks:
+            tokens = [
+                chr(n) if x.value is not None else f"{chr(n)} ({self._spell(x)})"
+                for n, x in enumerate(shown)
+            ]
+            text = self._blame(message.format(*tokens))
+            self._checks[test] = Check(test, text, shown, assumption)
+
+    def same(self, a: Size, b: Size, message: str, *, assumption: bool = False) -> Index:
+        """Require a == b, and return the spelling to go on with."""
+        a, b = self.resolve(a), self.resolve(b)
+        self.require(expr.equal(a, b), message, a, b, assumption=assumption)
+        # A symbol gives way to a formula, and a later symbol to an earlier one.
+        for gone, kept in sorted([(b, a), (a, b)], key=lambda pair: pair[0].variable is None):
+            atom = gone.atoms[0] if gone.atoms else None
+            if atom and atom.index is gone and atom not in expr.walk(kept):
+                self._equal[atom] = kept
+                return kept
+        return min(a, b, key=lambda size: len(str(size)))
+
+    def error(self, message: str) -> ModelError:
+        return ModelError(self._blame(message))
+
+    def finish(self, outputs: Mapping[str, Tensor]) -> g.Graph:
+        final: dict[g.Node, g.Node] = {}
+        nodes = tuple(self._nodes.values())
+        for node in g.needed(nodes, tuple(x.node for x in outputs.values())):
+            primitive = node.primitive
+            parts = {f.name: self._resolved(getattr(primitive, f.name)) for f in fields(primitive)}
+            final[node] = replace(
+                node,
+                primitive=replace(primitive, **parts),
+                operands=tuple(final[operand] for operand in node.operands),
+                shape=self._resolved(node.shape),
+            )
+        signature = Signature(
+            tuple(self._inputs),
+            tuple(Port(name, x.dtype, x.shape) for name, x in outputs.items()),
+            tuple(self._symbols),
+            tuple(self._checks.values()),
+            tuple(self._sources),
+        )
+        results = tuple(final[x.node] for x in outputs.values())
+        return g.Graph(signature, tuple(final.values()), results)
+
+    def _free_dim(self, spec: str | Dim | None, place: str, leads: bool) -> Index:
+        dim = Dim(spec) if isinstance(spec, str) else spec or Dim("")
+        if dim.name and dim.name in self._named and not self.general:
+            size = self._named[dim.name]
+        else:
+            default = _TYPICAL_BATCH if leads or "batch" in dim.name.lower() else _TYPICAL_LENGTH
+            typical = dim.typical or min(default, dim.max or default)
+            var = Var(f"n{len(self._symbols)}", None)
+            label = dim.name if dim.name and not self.general else place
+            self._symbols.append(Symbol(var, label, typical))
+            size = self._named[dim.name] = var.index
+        if dim.max is not None and (test := expr.less(size, dim.max + 1)) not in self._checks:
+            message = f"{place} is \0, above its declared maximum of {dim.max}"
+            self._checks[test] = Check(test, message, (size,), assumption=False)
+        return size
+
+    def _resolved(self, part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(map(self._resolved, part))
+        return self.resolve(part) if isinstance(part, Index) else part
+
+    def _spell(self, size: Index) -> str:
+        return re.sub(r"\bn(\d+)", lambda found: self._symbols[int(found[1])].label, str(size))
+
+    def _blame(self, message: str) -> str:
+        if self._source is None:
+            return message
+        source = self._sources[self._source]
+        return f"{source.kind} {source.name!r}: {message}"

@@ -1,0 +1,120 @@
+"""The meaning of each graph primitive, in NumPy. It folds constants and is the tests' reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, assert_never
+
+import numpy as np
+
+from tenfuse.dtypes import Array, DType
+from tenfuse.errors import InputError
+from tenfuse.expr import ONE, Var, operators
+from tenfuse.ir import graph as g
+
+
+def evaluate(graph: g.Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    signature = graph.signature
+    sizes = signature.bind({name: array.shape for name, array in feeds.items()})
+    for check in signature.checks:
+        if check.test is not ONE and not check.test.evaluate(sizes):
+            details = {n: str(detail.evaluate(sizes)) for n, detail in enumerate(check.details)}
+            raise InputError(check.message.translate(details))
+    values: dict[g.Node, Array] = {}
+    for node in graph.nodes:
+        if isinstance(node.primitive, g.Input):
+            values[node] = feeds[signature.inputs[node.primitive.position].name]
+        else:
+            values[node] = evaluate_node(node, [values[x] for x in node.operands], sizes)
+    return {p.name: values[node] for p, node in zip(signature.outputs, graph.results, strict=True)}
+
+
+def evaluate_node(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int]) -> Array:
+    """Views stay views, and what only repeats along an axis is computed once."""
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(_evaluate(node, operands, sizes))
+    except IndexError as error:
+        raise InputError(f"an index is out of range: {error}") from error
+
+
+def compact(array: Array) -> Array:
+    """The array with every axis along which it only repeats cut to one element."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
+def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int]) -> Any:
+    shape = tuple(dim.evaluate(sizes) for dim in node.shape)
+    dtype = node.dtype.numpy
+    x = operands[0] if operands else np.empty(())
+    match node.primitive:
+        case g.Input():
+            raise AssertionError("an input has no value of its own")
+        case g.Constant(array):
+            return array
+        case g.Sizes(values):
+            return np.array([value.evaluate(sizes) for value in values], dtype).reshape(shape)
+        case g.Iota():
+            return np.arange(shape[0], dtype=dtype)
+        case g.Elementwise(op):
+            return np.broadcast_to(operators.apply(op, *map(compact, operands)), shape)
+        case g.Cast(keep_bits):
+            cast = x.view(dtype) if keep_bits else operators.convert(compact(x), node.dtype)
+            return np.broadcast_to(cast, shape)
+        case g.Reshape():
+            return x.reshape(shape)
+        case g.Transpose(order):
+            return x.transpose(order)
+        case g.Broadcast():
+            return np.broadcast_to(x, shape)
+        case g.Slice(axis, start, step):
+            skipped = (slice(None),) * axis
+            rest = x[(*skipped, slice(start.evaluate(sizes), None, step))]
+            return rest[(*skipped, slice(shape[axis]))]
+        case g.Pad(axis, before):
+            result = np.full(shape, operands[1], x.dtype)
+            places = np.arange(x.shape[axis]) + before.evaluate(sizes)
+            kept = (places >= 0) & (places < shape[axis])
+            np.moveaxis(result, axis, 0)[places[kept]] = np.moveaxis(x, axis, 0)[kept]
+            return result
+        case g.Window(axis, stride, dilation):
+            places = np.arange(shape[axis])[:, None] * stride + np.arange(shape[-1]) * dilation
+            return np.moveaxis(np.take(x, places, axis), axis + 1, -1)
+        case g.Concat(axis):
+            return np.concatenate(operands, axis)
+        case g.Reduce(combiner, axes):
+            start = operators.identity(combiner, node.dtype)
+            ufunc: Any = operators.function_of(combiner)
+            return ufunc.reduce(x, axes, _accumulator(node.dtype), initial=start).astype(dtype)
+        case g.Scan(combiner, axis, reverse):
+            ufunc = operators.function_of(combiner)
+            flipped = (axis,) if reverse else ()
+            scanned = ufunc.accumulate(np.flip(x, flipped), axis, _accumulator(node.dtype))
+            return np.flip(scanned, flipped).astype(dtype)
+        case g.Contract(left, right, labels):
+            a, b = (operand.astype(_accumulator(node.dtype)) for operand in operands)
+            return np.einsum(a, left, b, right, labels, optimize=True).astype(dtype)
+        case g.Gather():
+            if 0 in shape:
+                return np.empty(shape, x.dtype)
+            return np.broadcast_to(x[(*map(compact, operands[1:]), ...)], shape)
+        case g.Scatter(combiner):
+            result = x.copy()
+            if combiner is None:
+                result[tuple(operands[2:])] = operands[1]
+            else:
+                ufunc = operators.function_of(combiner)
+                ufunc.at(result, tuple(operands[2:]), operands[1])
+            return result
+        case g.ArgSort(descending):
+            x = x.astype(DType.of(x.dtype).arithmetic.numpy)
+            if not descending:
+                return np.argsort(x, kind="stable")
+            return shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+        case _:
+            assert_never(node.primitive)
+
+
+def _accumulator(dtype: DType) -> np.dtype[Any]:
+    """Floats add up in float64, so that the reference is the more exact side of a comparison."""
+    return (DType.FLOAT64 if dtype.is_float else dtype).numpy

@@ -1,0 +1,268 @@
+"""The graph: a closed set of whole-tensor primitives, with dtypes and symbolic shapes.
+
+    %2: f32[n0, 8] = Elementwise(op=add) %0 %1
+
+Nothing is implicit: operands of one primitive have the same type, and broadcasting is a
+primitive of its own. `tenfuse.ir.evaluate` gives each its meaning.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import assert_never
+
+from tenfuse.dtypes import Array, DType
+from tenfuse.expr import Index, Op, Shape
+from tenfuse.expr.operators import COMBINERS, COMPARISONS, accepts
+from tenfuse.ir.signature import Signature, expect
+
+
+@dataclass(frozen=True)
+class Input:
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    array: Array
+
+    def __repr__(self) -> str:
+        return f"Constant({self.array.item() if self.array.size == 1 else '...'})"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """An int64 tensor of symbolic sizes, in row-major order."""
+
+    values: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class Iota:
+    """0, 1, 2, ... as an int64 vector."""
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    op: Op
+
+
+@dataclass(frozen=True)
+class Cast:
+    keep_bits: bool = False
+
+
+@dataclass(frozen=True)
+class Reshape:
+    pass
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """Keeps the rank. Each dim of the operand is the result's or 1, if only at run time."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    axis: int
+    start: Index
+    step: int
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Surrounds the first operand with the second, a scalar. A negative amount crops."""
+
+    axis: int
+    before: Index
+
+
+@dataclass(frozen=True)
+class Window:
+    """result[.., p, .., t] = x[.., p * stride + t * dilation, ..]: the taps are a new last axis."""
+
+    axis: int
+    stride: int
+    dilation: int
+
+
+@dataclass(frozen=True)
+class Concat:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Drops `axes`."""
+
+    combiner: Op
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Inclusive."""
+
+    combiner: Op
+    axis: int
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class Contract:
+    """A two-operand einsum with numbers for letters. A summed label is in both operands."""
+
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    result: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Gather:
+    """data[i0, i1, ...] with one int64 operand of the result's shape for each axis of data.
+
+    A negative index counts from the end, and one out of range fails the call.
+    """
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A copy of data with data[i0, i1, ...] = updates, from operands (data, updates, i0, ...).
+
+    Updates apply in row-major order, through `combiner` if there is one.
+    """
+
+    combiner: Op | None
+
+
+@dataclass(frozen=True)
+class ArgSort:
+    """The int64 positions that sort the last axis. Stable, and NaN is the largest value."""
+
+    descending: bool
+
+
+View = Reshape | Transpose | Broadcast | Slice | Pad | Window
+Primitive = (
+    Input
+    | Constant
+    | Sizes
+    | Iota
+    | Elementwise
+    | Cast
+    | View
+    | Concat
+    | Reduce
+    | Scan
+    | Contract
+    | Gather
+    | Scatter
+    | ArgSort
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    primitive: Primitive
+    operands: tuple[Node, ...]
+    dtype: DType
+    shape: Shape
+    source: int | None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`nodes` are in an order of evaluation, and `results` match the signature's outputs."""
+
+    signature: Signature
+    nodes: tuple[Node, ...]
+    results: tuple[Node, ...]
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.nodes)}
+        lines = [
+            f"{names[node]}: {node.dtype.value}{list(node.shape)} = {node.primitive} "
+            + " ".join(names[operand] for operand in node.operands)
+            for node in self.nodes
+        ]
+        return "\n".join([*lines, "return " + " ".join(names[node] for node in self.results)])
+
+    def verify(self) -> None:
+        defined: set[Node] = set()
+        for number, node in enumerate(self.nodes):
+            expect(defined.issuperset(node.operands), f"%{number} reads a node not yet defined")
+            expect(_is_well_typed(node), f"%{number} = {node.primitive} does not fit its operands")
+            defined.add(node)
+        for port, node in zip(self.signature.outputs, self.results, strict=True):
+            expect(node in defined, f"the output {port.name!r} is not defined")
+            expect(
+                (port.dtype, port.shape) == (node.dtype, node.shape), "an output's type is stale"
+            )
+
+
+def needed(nodes: tuple[Node, ...], results: tuple[Node, ...]) -> tuple[Node, ...]:
+    """`nodes` without those that no result depends on."""
+    live = set(results)
+    for node in reversed(nodes):
+        if node in live:
+            live.update(node.operands)
+    return tuple(node for node in nodes if node in live)
+
+
+def _is_well_typed(node: Node) -> bool:
+    operands, shape, primitive = node.operands, node.shape, node.primitive
+    if isinstance(primitive, Input | Constant | Sizes | Iota):
+        return not operands
+    first = operands[0]
+    same_type = first.dtype is node.dtype
+
+    def same_but(axis: int, other: Shape, own: Shape = shape) -> bool:
+        return own[:axis] + own[axis + 1 :] == other[:axis] + other[axis + 1 :]
+
+    def are_indices(indices: tuple[Node, ...], over: Shape) -> bool:
+        fit = all(index.shape == over and index.dtype is DType.INT64 for index in indices)
+        return fit and len(indices) == len(first.shape)
+
+    match primitive:
+        case Elementwise(op):
+            dtype = operands[-1].dtype
+            return (
+                all(operand.shape == shape for operand in operands)
+                and all(operand.dtype is dtype for operand in operands[op is Op.SELECT :])
+                and accepts(op, dtype)
+                and node.dtype is (DType.BOOL if op in COMPARISONS else dtype)
+            )
+        case Cast() | ArgSort():
+            return first.shape == shape
+        case Reshape():
+            return same_type
+        case Transpose(order):
+            return same_type and tuple(first.shape[axis] for axis in order) == shape
+        case Broadcast():
+            return same_type and len(first.shape) == len(shape)
+        case Slice(axis) | Pad(axis):
+            return same_type and same_but(axis, first.shape)
+        case Window(axis):
+            return same_type and same_but(axis, first.shape, shape[:-1])
+        case Concat(axis):
+            return all(x.dtype is node.dtype and same_but(axis, x.shape) for x in operands)
+        case Reduce(combiner, axes):
+            kept = tuple(dim for axis, dim in enumerate(first.shape) if axis not in axes)
+            return same_type and combiner in COMBINERS and kept == shape
+        case Scan(combiner):
+            return same_type and combiner in COMBINERS and first.shape == shape
+        case Contract(left, right, result):
+            dims = first.shape + operands[1].shape + shape
+            labelled = set(zip(left + right + result, dims, strict=True))
+            return same_type and len(labelled) == len({*left, *right})
+        case Gather():
+            return same_type and are_indices(operands[1:], shape)
+        case Scatter():
+            return first.shape == shape and are_indices(operands[2:], operands[1].shape)
+        case _:
+            assert_never(primitive)

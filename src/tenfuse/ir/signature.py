@@ -1,0 +1,81 @@
+"""What every IR says of a program as a whole: its inputs, outputs, free sizes and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tenfuse.dtypes import DType
+from tenfuse.expr import Index, Shape, Var
+
+
+class BrokenIR(AssertionError):
+    """A verifier's finding: a fault of tenfuse, never of the user."""
+
+
+def expect(condition: bool, finding: str) -> None:
+    if not condition:
+        raise BrokenIR(finding)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of the user's operators. Elsewhere it goes by its position in `Signature.sources`."""
+
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A free size. `label` is the user's text; the variable's name is ours."""
+
+    var: Var
+    label: str
+    typical: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Each dim of an input is a number or a symbol."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Check:
+    """A call goes ahead only if `test` is 1. Checks run in order, before any kernel.
+
+    `message` shows `details` where it has "\\x00" and "\\x01". An assumption is no fault of the
+    caller: when it fails, the general variant of the program takes the call.
+    """
+
+    test: Index
+    message: str
+    details: tuple[Index, ...]
+    assumption: bool
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    symbols: tuple[Symbol, ...]
+    checks: tuple[Check, ...]
+    sources: tuple[Source, ...]
+
+    @cached_property
+    def typical(self) -> dict[Var, int]:
+        return {symbol.var: symbol.typical for symbol in self.symbols}
+
+    def bind(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[Var, int]:
+        """The symbols' values for inputs of these shapes."""
+        return self.typical | {
+            dim.variable: extent
+            for port in self.inputs
+            for dim, extent in zip(port.shape, shapes[port.name], strict=True)
+            if dim.variable is not None
+        }

@@ -1,0 +1,47 @@
+"""The `tenfuse` command.
+
+Each subcommand is a module whose `add_parser` sets `run`, a function of the parsed arguments.
+A user's mistake is one short message and exit status 2; a traceback means a fault in tenfuse.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from tenfuse.cli import bench, explain, pack, run
+from tenfuse.errors import Error
+
+_MISTAKE = 2
+_KILLED_BY = 128
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="tenfuse", description="Compile a tensor program into a few fused kernels."
+    )
+    parser.add_argument("--version", action="version", version=f"tenfuse {version('tenfuse')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (run, explain, bench, pack):
+        command.add_parser(subparsers)
+    arguments = parser.parse_args(argv)
+    try:
+        status: int | None = arguments.run(arguments)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"tenfuse: {error}", file=sys.stderr)
+        return _MISTAKE
+    except MemoryError as error:
+        print(f"tenfuse: out of memory ({error}). Use smaller inputs.", file=sys.stderr)
+        return _MISTAKE
+    except KeyboardInterrupt:
+        return _KILLED_BY + signal.SIGINT
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _KILLED_BY + signal.SIGPIPE
+    return status or 0

@@ -1,0 +1,44 @@
+"""Write a file so that a failure leaves what was there before."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from tenfuse.errors import ResourceError
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` only if the block ends well.
+
+    A link is followed and a file keeps its permissions. A device or a pipe has no contents to
+    lose and must not be replaced, so it is written directly.
+    """
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".tenfuse-{secrets.token_hex(8)}")
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ResourceError(
+            f"cannot write {path}: {error.strerror or error}. "
+            "Name a file in a folder that exists, is writable and has room."
+        ) from error

@@ -1,0 +1,71 @@
+"""`tenfuse run`: run a model once, describe its outputs, and save them if asked."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from tenfuse.cli.arrays import split_source, write_arrays
+from tenfuse.cli.compiling import add_model_flags
+from tenfuse.cli.feeds import add_input_flag, model_and_feeds
+from tenfuse.cli.shapes import format_shape
+from tenfuse.dtypes import Array
+from tenfuse.errors import InputError
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser("run", help="run a model once")
+    add_model_flags(parser)
+    add_input_flag(parser)
+    parser.add_argument("--output", metavar="FILE.npz", help="save the outputs here")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    if arguments.output is not None:
+        sources = [arguments.model, *(split_source(source)[1] for source in arguments.input)]
+        _refuse_to_overwrite(arguments.output, sources)
+    model, feeds = model_and_feeds(arguments)
+    outputs = model.run(feeds)
+    if arguments.output is not None:
+        write_arrays(arguments.output, outputs)
+    summaries = [_summary(name, array) for name, array in outputs.items()]
+    if arguments.json:
+        print(json.dumps({"outputs": summaries}, indent=2))
+        return
+    for summary in summaries:
+        print(_line(summary))
+
+
+def _refuse_to_overwrite(output: str, sources: list[str]) -> None:
+    for source in sources:
+        if os.path.isfile(source) and os.path.isfile(output) and os.path.samefile(source, output):
+            raise InputError(
+                f"--output would overwrite {source}, which is read. Name another file."
+            )
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    """The range is of the finite values, since JSON has no NaN; the others are counted."""
+    finite = array[np.isfinite(array)]
+    return {
+        "name": name,
+        "dtype": array.dtype.name,
+        "shape": list(array.shape),
+        "min": finite.min().item() if finite.size else None,
+        "max": finite.max().item() if finite.size else None,
+        "not_finite": array.size - finite.size,
+    }
+
+
+def _line(summary: dict[str, Any]) -> str:
+    line = f"{summary['name']}: {summary['dtype']} {format_shape(summary['shape'])}"
+    if summary["min"] is not None:
+        line += f", from {summary['min']:.6g} to {summary['max']:.6g}"
+    if summary["not_finite"]:
+        line += f", {summary['not_finite']} NaN or infinite"
+    return line

@@ -1,0 +1,90 @@
+"""Turn `--shape` flags into the `shapes=` of a compile.
+
+    x[batch, 4] in the file, --shape x:2x4   ->   {"x": (Dim("batch", typical=2), 4)}
+
+A free dimension stays free, so the compiled model still takes every shape that the file allows.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from tenfuse.errors import InputError, ModelError
+from tenfuse.options import Dim
+
+Shape = tuple[int, ...]
+Declared = tuple[int | str, ...]
+
+# Exporters write these for a dimension that they know nothing about.
+_ANONYMOUS = ("", "?", "None")
+
+
+def parse_shape(text: str) -> tuple[str, Shape]:
+    """`x:1x128`, or `x:` for a scalar. The name may itself hold a colon."""
+    match = re.fullmatch(r"(.+):([0-9]+(?:x[0-9]+)*)?", text, re.DOTALL)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as input_ids:1x128")
+    return match[1], tuple(map(int, match[2].split("x"))) if match[2] else ()
+
+
+def format_shape(shape: Sequence[int | str]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def typical_shapes(
+    path: str, given: Sequence[tuple[str, Shape]]
+) -> dict[str, tuple[int | Dim, ...]]:
+    declared = _declared_shapes(path)
+    shapes: dict[str, tuple[int | Dim, ...]] = {}
+    typical: dict[str, int] = {}
+    for name, shape in given:
+        if name not in declared:
+            raise InputError(f"--shape names {name!r}, but the inputs are {', '.join(declared)}.")
+        if name in shapes:
+            raise InputError(f"--shape names {name!r} twice. Leave one out.")
+        form = declared[name]
+        if form is None:
+            form = tuple(f"{name}[{axis}]" for axis in range(len(shape)))
+        if len(form) != len(shape) or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(form, shape, strict=True)
+        ):
+            raise InputError(
+                f"--shape gives {format_shape(shape)} for {name!r}, "
+                f"but the model takes {format_shape(form)}."
+            )
+        # A dimension has one typical size, the first given, and nothing is tuned for an empty one.
+        shapes[name] = tuple(
+            dim if isinstance(dim, int) else Dim(dim, typical=typical.setdefault(dim, size or 1))
+            for dim, size in zip(form, shape, strict=True)
+        )
+    return shapes
+
+
+def _declared_shapes(path: str) -> dict[str, Declared | None]:
+    """None stands for an input whose rank the file leaves open."""
+    # Imported here, since the commands that read no model should not wait for them.
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from error
+    except DecodeError as error:
+        raise ModelError(f"{path} is damaged or not ONNX. Fetch or export it again.") from error
+
+    def size(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int | str:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return f"{name}[{axis}]" if dim.dim_param in _ANONYMOUS else str(dim.dim_param)
+
+    weights = {weight.name for weight in graph.initializer}
+    declared: dict[str, Declared | None] = {}
+    for value in graph.input:
+        tensor = value.type.tensor_type
+        if value.name not in weights:
+            form = tuple(size(value.name, axis, dim) for axis, dim in enumerate(tensor.shape.dim))
+            declared[value.name] = form if tensor.HasField("shape") else None
+    return declared

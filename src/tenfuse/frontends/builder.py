@@ -44,6 +44,8 @@ class Builder:
         self.general = general
         # What `frontends.known` has worked out.
         self.known: dict[g.Node, Array | None] = {}
+        # For a size, the other sizes that have been checked to broadcast to it.
+        self.covered: dict[Index, set[Index]] = {}
         self._nodes: dict[object, g.Node] = {}
         self._inputs: list[Port] = []
         self._symbols: list[Symbol] = []

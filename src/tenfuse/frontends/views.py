@@ -63,7 +63,7 @@ def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     x = reshape(x, (ONE,) * (len(shape) - x.rank) + x.shape)
     for axis, size in enumerate(shape):
         have, want = x.shape[axis], natural(builder, size)
-        if have is ONE or have is want:
+        if _covers(builder, want, have):
             continue
         if builder.general or expr.equal(have, want) is ZERO:
             builder.require(_either(have, want, ONE), _NO_BROADCAST, have, want)
@@ -125,12 +125,21 @@ def positions(builder: Builder, shape: Sequence[Size], axis: int) -> Tensor:
 
 
 def _broadcast_dim(builder: Builder, a: Index, b: Index) -> Index:
-    if a is ONE or b is ONE or a is b:
-        return b if a is ONE else a
+    for first, second in ((a, b), (b, a)):
+        if _covers(builder, first, second):
+            return first
     if not builder.general and expr.equal(a, b) is not ZERO:
         return builder.same(a, b, _NO_BROADCAST, assumption=True)
     builder.require(expr.maximum(_either(a, b, ONE), expr.equal(b, 1)), _NO_BROADCAST, a, b)
-    return a if expr.equal(a, 1) is ZERO else b if expr.equal(b, 1) is ZERO else _other(a, b)
+    joint = a if expr.equal(a, 1) is ZERO else b if expr.equal(b, 1) is ZERO else _other(a, b)
+    covered = builder.covered.setdefault(joint, set())
+    covered.update((a, b), builder.covered.get(a, ()), builder.covered.get(b, ()))
+    return joint
+
+
+def _covers(builder: Builder, size: Index, other: Index) -> bool:
+    """Whether `other` is already known to be `size` or 1."""
+    return other is ONE or other is size or other in builder.covered.get(size, ())
 
 
 def _either(size: Index, first: Index, second: Index) -> Index:

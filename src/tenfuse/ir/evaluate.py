@@ -83,9 +83,9 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
         case g.Concat(axis):
             return np.concatenate(operands, axis)
         case g.Reduce(combiner, axes):
-            start = operators.identity(combiner, node.dtype)
+            empty = operators.identity(combiner, node.dtype)
             ufunc: Any = operators.function_of(combiner)
-            return ufunc.reduce(x, axes, _accumulator(node.dtype), initial=start).astype(dtype)
+            return ufunc.reduce(x, axes, _accumulator(node.dtype), initial=empty).astype(dtype)
         case g.Scan(combiner, axis, reverse):
             ufunc = operators.function_of(combiner)
             flipped = (axis,) if reverse else ()
@@ -97,7 +97,7 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
         case g.Gather():
             if 0 in shape:
                 return np.empty(shape, x.dtype)
-            return np.broadcast_to(x[(*map(compact, operands[1:]), ...)], shape)
+            return np.broadcast_to(x[tuple(map(compact, operands[1:]))], shape)
         case g.Scatter(combiner):
             result = x.copy()
             if combiner is None:

@@ -1,0 +1,144 @@
+"""Each engine at its best, behind one interface: NumPy arrays in, NumPy arrays out.
+
+`prepare` runs in the engine's own process, and imports only that engine.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import Feeds, Network, Workload, onnx_path
+
+THREADS = 2
+PEERS = ("onnxruntime", "openvino", "inductor")
+PACKAGES = {
+    "tenfuse": "tenfuse",
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "inductor": "torch",
+}
+
+
+@dataclass(frozen=True)
+class Engine:
+    """An engine with its settings, written `openvino` or `tenfuse:fusion=greedy:max_ops=4`."""
+
+    label: str
+    kind: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def parse(label: str) -> Engine:
+        kind, *settings = label.split(":")
+        if kind not in PACKAGES or (settings and kind != "tenfuse"):
+            raise ValueError(label)
+        pairs = (setting.split("=") for setting in settings)
+        return Engine(
+            label, kind, {key: int(text) if text.isdigit() else text for key, text in pairs}
+        )
+
+    def can_run(self, workload: Workload) -> bool:
+        quantized = isinstance(workload.source, Network) and workload.source.quantized
+        return not (quantized and self.kind == "inductor")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    run: Callable[[Feeds], Sequence[np.ndarray]]
+    explain: Callable[[Mapping[str, tuple[int, ...]]], dict[str, Any]] | None = None
+
+
+Compile = Callable[[], Loaded]
+
+
+def prepare(engine: Engine, workload: Workload, fixed_shapes: bool) -> Compile:
+    """Do the imports and read the torch module now, so that what is returned only compiles."""
+    match engine.kind:
+        case "tenfuse":
+            return _tenfuse(workload, engine.options)
+        case "onnxruntime":
+            return _onnxruntime(workload)
+        case "openvino":
+            return _openvino(workload, fixed_shapes)
+        case _:
+            return _inductor(workload, fixed_shapes)
+
+
+def _tenfuse(workload: Workload, options: Mapping[str, Any]) -> Compile:
+    import tenfuse
+
+    def build() -> Loaded:
+        model = tenfuse.compile(onnx_path(workload.source.name), **{"threads": THREADS, **options})
+        return Loaded(
+            lambda feeds: list(model.run(feeds).values()),
+            lambda shapes: model.explain(shapes).to_dict(),
+        )
+
+    return build
+
+
+def _onnxruntime(workload: Workload) -> Compile:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    def build() -> Loaded:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = THREADS
+        options.log_severity_level = 3
+        path = onnx_path(workload.source.name)
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return Loaded(lambda feeds: session.run(None, feeds))
+
+    return build
+
+
+def _openvino(workload: Workload, fixed_shapes: bool) -> Compile:
+    import openvino
+
+    shapes = {name: list(shape) for name, shape in workload.shapes().items()}
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": THREADS,
+        # It picks bfloat16 unasked on some processors.
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+
+    def build() -> Loaded:
+        core = openvino.Core()
+        model = core.read_model(onnx_path(workload.source.name))
+        if fixed_shapes:
+            model.reshape(shapes)
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        # Sharing spares it both copies, though the next call then overwrites the results.
+        return Loaded(
+            lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+        )
+
+    return build
+
+
+def _inductor(workload: Workload, fixed_shapes: bool) -> Compile:
+    import torch
+
+    from benchmarks.sources import torch_module
+
+    torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)
+    module = torch_module(workload.source)
+
+    def build() -> Loaded:
+        compiled = torch.compile(module, dynamic=not fixed_shapes, options={"freezing": True})
+
+        def run(feeds: Feeds) -> list[np.ndarray]:
+            results = compiled(*map(torch.from_numpy, feeds.values()))
+            return [item.numpy() for item in (results if isinstance(results, tuple) else [results])]
+
+        return Loaded(run)
+
+    return build

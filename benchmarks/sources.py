@@ -1,0 +1,64 @@
+"""Build the torch module of a workload, and export it to ONNX."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks import chains
+from benchmarks.workloads import Chain, Network, Source
+
+
+class _OneOutput(nn.Module):
+    """Give a transformers model positional inputs and its first output alone."""
+
+    def __init__(self, model: nn.Module, names: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
+
+
+def torch_module(source: Source) -> nn.Module:
+    """The module takes the source's inputs in order. Its weights are the same each time."""
+    torch.manual_seed(0)
+    match source:
+        case Chain():
+            module = getattr(chains, source.name.title().replace("_", ""))()
+        case Network():
+            import transformers  # Takes seconds, and the chains do without it.
+
+            loader = getattr(transformers, source.loader)
+            model = loader.from_pretrained(source.repository, dtype=torch.float32)
+            model.config.use_cache = False
+            names = tuple(item.name for item in source.inputs)
+            module = _OneOutput(model.get_submodule(source.part), names)
+    return module.eval().requires_grad_(False)
+
+
+def export(source: Source, path: Path) -> None:
+    """Write one file with the weights inside. Named dimensions stay free."""
+    # torch would take an example size of 1 for a constant, and equal sizes for one dimension.
+    feeds = source.feeds({"batch": 2, "sequence": 19})
+    free = {
+        item.name: {axis: size for axis, size in enumerate(item.shape) if isinstance(size, str)}
+        for item in source.inputs
+    }
+    if isinstance(source, Network) and source.old_exporter:
+        settings = {"dynamo": False, "dynamic_axes": free}
+    elif any(free.values()):
+        settings = {"dynamic_shapes": (tuple(free.values()),)}
+    else:
+        settings = {}
+    torch.onnx.export(
+        torch_module(source),
+        tuple(torch.from_numpy(array) for array in feeds.values()),
+        str(path),
+        input_names=list(feeds),
+        output_names=list(source.outputs),
+        opset_version=18,
+        external_data=False,
+        verbose=False,
+        **settings,
+    )

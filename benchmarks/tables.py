@@ -1,0 +1,127 @@
+"""Lay out races as Markdown tables."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from benchmarks.engines import Engine
+from benchmarks.race import Entry, Race, speedup
+from benchmarks.workloads import GROUPS
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The first column is a name, and the others are numbers."""
+    cells = [header, *rows]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    return "\n".join(
+        "| " + " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) + " |"
+        for row in cells
+    )
+
+
+def mebibytes(size: int) -> str:
+    return f"{size / 2**20:.2f}"
+
+
+def lead(race: Race, engines: Sequence[Engine]) -> float | None:
+    """The first engine's speed over that of the fastest other one; None if either is missing."""
+    first, *others = (race.entries.get(engine.label, Entry()).seconds for engine in engines)
+    return min((speedup(first, other) for other in others if first and other), default=None)
+
+
+def geometric_means(races: Sequence[Race], engines: Sequence[Engine]) -> dict[str, float | None]:
+    """One for each group that was raced. A failure leaves its group without a mean."""
+    means: dict[str, float | None] = {}
+    for group, members in _by_group(races).items():
+        leads = [lead(race, engines) for race in members]
+        means[group] = None if None in leads else statistics.geometric_mean(leads)
+    return means
+
+
+def speed_tables(races: Sequence[Race], engines: Sequence[Engine], cold: bool) -> str:
+    labels = [engine.label for engine in engines]
+    means = geometric_means(races, engines)
+    times = []
+    for group, members in _by_group(races).items():
+        for race in members:
+            cells = [_time_cell(race.entries.get(label)) for label in labels]
+            limit = _milliseconds(race.limit_seconds)
+            times.append([race.workload, *cells, limit, _number(lead(race, engines))])
+        if len(members) > 1:
+            times.append(
+                [f"**{group}, geometric mean**", *[""] * len(labels), "", _number(means[group])]
+            )
+    compiles = [
+        [
+            race.workload,
+            *(_number(race.entries.get(label, Entry()).compile_seconds) for label in labels),
+        ]
+        for race in races
+    ]
+    return "\n\n".join(
+        [
+            f"Milliseconds a call. The ratio is the speed of {labels[0]} over the fastest other's.",
+            markdown(["Workload", *labels, "Limit", "Ratio"], times),
+            f"Seconds to the first result, with {'empty' if cold else 'existing'} build caches.",
+            markdown(["Workload", *labels], compiles),
+            *failures(races),
+        ]
+    )
+
+
+def fusion_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
+    rows = []
+    for race in races:
+        baseline = race.entries[engines[0].label].seconds
+        for engine in engines:
+            entry = race.entries[engine.label]
+            rows.append(
+                [
+                    race.workload,
+                    engine.options["fusion"],
+                    str(entry.plan["kernels"]) if entry.plan else "-",
+                    mebibytes(entry.plan["traffic_bytes"]) if entry.plan else "-",
+                    mebibytes(entry.plan["workspace_bytes"]) if entry.plan else "-",
+                    _time_cell(entry),
+                    _number(
+                        speedup(entry.seconds, baseline) if entry.seconds and baseline else None
+                    ),
+                    _number(entry.compile_seconds),
+                ]
+            )
+    header = ["Workload", "Policy", "Kernels", "Traffic MiB", "Workspace MiB", "ms"]
+    table = markdown([*header, f"Speed over {engines[0].options['fusion']}", "Compile s"], rows)
+    return "\n\n".join([table, *failures(races)])
+
+
+def failures(races: Sequence[Race]) -> list[str]:
+    return [
+        f"{label} failed on {race.workload}: {entry.failure}"
+        for race in races
+        for label, entry in race.entries.items()
+        if entry.failure
+    ]
+
+
+def _by_group(races: Sequence[Race]) -> dict[str, list[Race]]:
+    home = {workload.name: group for group, members in GROUPS.items() for workload in members}
+    groups: dict[str, list[Race]] = {}
+    for race in races:
+        groups.setdefault(home.get(race.workload, "other sizes"), []).append(race)
+    return groups
+
+
+def _time_cell(entry: Entry | None) -> str:
+    if entry is None:
+        return "-"
+    return "failed" if entry.failure else _milliseconds(entry.seconds)
+
+
+def _milliseconds(seconds: Sequence[float]) -> str:
+    return _number(1e3 * statistics.median(seconds) if seconds else None)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

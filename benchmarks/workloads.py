@@ -1,0 +1,230 @@
+"""What is measured: each program as an ONNX file, and seeded inputs for it.
+
+    onnx_path("minilm")                  ~/.cache/tenfuse-benchmarks/minilm.onnx, made on first use
+    WORKLOADS["minilm:1x128"].feeds()    {"input_ids": ..., "attention_mask": ..., ...}
+    at("minilm", 3, 33)                  the same program at another batch and sequence length
+
+Importing this needs only NumPy. Making a file needs huggingface_hub if it is published, and
+torch if it is exported.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+CACHE = Path.home() / ".cache" / "tenfuse-benchmarks"
+
+Feeds = dict[str, np.ndarray]
+Shape = tuple[int, ...]
+Draw = Callable[[np.random.Generator, Shape], np.ndarray]
+
+
+def _normal(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return random.standard_normal(shape, dtype=np.float32)
+
+
+def _fraction(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return random.random(shape, dtype=np.float32)
+
+
+def _mostly_true(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return random.random(shape) < 0.8
+
+
+def _integers(low: int, high: int, random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return random.integers(low, high, shape, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int | str, ...]
+    draw: Draw = _normal
+
+
+@dataclass(frozen=True)
+class Source:
+    """One program, and so one ONNX file."""
+
+    name: str
+    inputs: tuple[Input, ...]
+    _: KW_ONLY
+    outputs: tuple[str, ...] = ("y",)
+    tolerance: float = 1e-4
+    """How far an engine's output may be from the reference, as a share of the largest value."""
+
+    def feeds(self, sizes: Mapping[str, int]) -> Feeds:
+        random = np.random.default_rng(0)
+        return {
+            item.name: item.draw(
+                random, tuple(sizes[size] if isinstance(size, str) else size for size in item.shape)
+            )
+            for item in self.inputs
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chain(Source):
+    """A class of `chains.py`."""
+
+    flops: int = 0
+    """The floating-point operations that its matrix products cannot avoid."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Source):
+    """A pretrained model, which the class `loader` of transformers reads from `repository`."""
+
+    repository: str
+    loader: str = "AutoModel"
+    part: str = ""
+    old_exporter: bool = False
+    published: tuple[str, str] | None = None
+    """The repository and file of an ONNX version, which is then used unmodified."""
+    quantized: bool = False
+    """Only the published file is, so torch cannot run the same program."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A program at one size."""
+
+    source: Source
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        sizes = "x".join(map(str, self.sizes.values()))
+        return f"{self.source.name}:{sizes}" if sizes else self.source.name
+
+    def feeds(self) -> Feeds:
+        return self.source.feeds(self.sizes)
+
+    def shapes(self) -> dict[str, Shape]:
+        return {name: array.shape for name, array in self.feeds().items()}
+
+
+def _alike(names: str, *shape: int) -> tuple[Input, ...]:
+    return tuple(Input(name, shape) for name in names.split())
+
+
+_CHAINS = (
+    Chain("add_layernorm", _alike("x residual", 4096, 1024)),
+    Chain(
+        "masked_softmax",
+        (Input("x", (4, 12, 384, 384)), Input("mask", (4, 1, 1, 384), _mostly_true)),
+    ),
+    Chain("rmsnorm_rope", (Input("x", (2, 16, 1024, 128)), *_alike("cos sin", 1024, 128))),
+    Chain("swiglu", _alike("x", 1024, 8192)),
+    Chain(
+        "adam",
+        (*_alike("parameter gradient first", 2048, 1024), Input("second", (2048, 1024), _fraction)),
+        outputs=("new_parameter", "new_first", "new_second"),
+    ),
+    Chain(
+        "cross_entropy",
+        (Input("x", (256, 32000)), Input("label", (256,), partial(_integers, 0, 32000))),
+    ),
+    Chain("groupnorm_silu", _alike("x", 2, 320, 64, 64)),
+    Chain("psum", _alike("x", 4096, 1024)),
+    Chain("attention", _alike("q k v", 1, 8, 2048, 64), flops=4 * 8 * 2048 * 2048 * 64),
+)
+
+# Variations that no engine has a pattern for. They show whether fusion is general.
+_HELD_OUT = (
+    Chain("capped_attention", _alike("q k v", 2, 6, 1024, 64), flops=4 * 12 * 1024 * 1024 * 64),
+    Chain(
+        "windowed_attention",
+        _alike("q k v", 1, 8, 1536, 64),
+        flops=4 * 8 * 64 * sum(min(query + 1, 256) for query in range(1536)),
+    ),
+    Chain("deviation_norm", _alike("x", 3000, 1536)),
+    Chain("geglu", _alike("x", 1500, 5120)),
+)
+
+_TEXT = (
+    Input("input_ids", ("batch", "sequence"), partial(_integers, 1000, 30000)),
+    Input("attention_mask", ("batch", "sequence"), partial(_integers, 1, 2)),
+)
+_IMAGE = _alike("pixel_values", 1, 3, 224, 224)
+_CLASSIFIER = "AutoModelForImageClassification"
+_MINILM = Network(
+    "minilm",
+    (*_TEXT, Input("token_type_ids", ("batch", "sequence"), partial(_integers, 0, 1))),
+    repository="sentence-transformers/all-MiniLM-L6-v2",
+    published=("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+)
+_NETWORKS = (
+    _MINILM,
+    replace(
+        _MINILM,
+        name="minilm_int8",
+        published=("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+        quantized=True,
+        # A last-bit difference moves an activation by a whole quantization step.
+        tolerance=0.1,
+    ),
+    replace(_MINILM, name="minilm_old_exporter", published=None, old_exporter=True),
+    replace(_MINILM, name="minilm_new_exporter", published=None),
+    Network("distilgpt2", _TEXT, repository="distilbert/distilgpt2"),
+    Network("smollm2", _TEXT, repository="HuggingFaceTB/SmolLM2-135M-Instruct"),
+    Network("vit", _IMAGE, repository="google/vit-base-patch16-224", loader=_CLASSIFIER),
+    Network("resnet50", _IMAGE, repository="microsoft/resnet-50", loader=_CLASSIFIER),
+    Network(
+        "whisper_encoder",
+        _alike("input_features", 1, 80, 3000),
+        repository="openai/whisper-tiny",
+        part="encoder",
+    ),
+)
+
+SOURCES: dict[str, Source] = {item.name: item for item in (*_CHAINS, *_HELD_OUT, *_NETWORKS)}
+
+
+def at(name: str, batch: int, sequence: int) -> Workload:
+    return Workload(SOURCES[name], {"batch": batch, "sequence": sequence})
+
+
+GROUPS: dict[str, tuple[Workload, ...]] = {
+    "chains": tuple(map(Workload, _CHAINS)),
+    "held-out": tuple(map(Workload, _HELD_OUT)),
+    "models": (
+        at("minilm", 1, 16),
+        at("minilm", 1, 128),
+        at("minilm", 8, 256),
+        at("distilgpt2", 1, 128),
+        at("smollm2", 1, 128),
+        at("smollm2", 1, 1),
+        *(Workload(SOURCES[name]) for name in ("vit", "resnet50", "whisper_encoder")),
+    ),
+    "int8": (at("minilm_int8", 1, 128),),
+    "exporters": (at("minilm_old_exporter", 1, 128), at("minilm_new_exporter", 1, 128)),
+}
+WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
+
+
+def onnx_path(name: str) -> Path:
+    """The file of a source, downloaded or exported if the cache lacks it."""
+    source, path = SOURCES[name], CACHE / f"{name}.onnx"
+    if path.exists():
+        return path
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        draft = Path(folder, path.name)
+        if isinstance(source, Network) and source.published:
+            from huggingface_hub import hf_hub_download
+
+            shutil.copyfile(hf_hub_download(*source.published), draft)
+        else:
+            from benchmarks.sources import export
+
+            export(source, draft)
+        draft.replace(path)
+    return path

@@ -1,0 +1,1 @@
+"""How a group of stages becomes one kernel: its tiles, loop nests, scratch and modelled time."""

@@ -1,0 +1,313 @@
+"""Loops: kernels of plain statements, and the host program that launches them.
+
+A kernel is the work of one tile. Its buffers and scratch blocks are flat. An expression that
+mentions the `lane` variable is a vector, with one element for each value of that variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from tenfuse.dtypes import Array, DType
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, size, walk
+from tenfuse.expr.node import Node
+from tenfuse.expr.value import Load, Value
+from tenfuse.ir.memory import Block, MemoryPlan
+from tenfuse.ir.signature import Signature, expect
+
+THREADS = size("threads")
+
+
+def lane(lanes: int) -> Var:
+    return Var("lane", constant(lanes))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Local(Value):
+    """A register: a vector if it has the lane variable."""
+
+    dtype: DType
+    name: str
+    lane: Var | None
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset({self.lane} if self.lane else ())
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Across(Value):
+    """An operation across the lanes of a vector. Only "reduce" gives a scalar."""
+
+    dtype: DType
+    how: Literal["reduce", "scan", "reverse", "splat_last"]
+    combiner: Op | None
+    operand: Value
+    lane: Var
+
+    @property
+    def children(self) -> tuple[Value]:
+        return (self.operand,)
+
+    def rebuild(self, *children: Any) -> Value:
+        return Across(self.dtype, self.how, self.combiner, children[0], self.lane)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        others = self.operand.variables - {self.lane}
+        return others if self.how == "reduce" else others | {self.lane}
+
+    def __str__(self) -> str:
+        return f"{self.how}{f'_{self.combiner.value}' if self.combiner else ''}({self.operand})"
+
+
+@dataclass(frozen=True)
+class Define:
+    """Names an index for the rest of the enclosing body. It must lie in the variable's range."""
+
+    var: Var
+    index: Index
+
+
+@dataclass(frozen=True)
+class Let:
+    """Declares a local for the rest of the enclosing body."""
+
+    local: Local
+    value: Value
+
+
+@dataclass(frozen=True)
+class Assign:
+    local: Local
+    value: Value
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes where `place` would read. `stream` asks to bypass the caches."""
+
+    place: Load
+    value: Value
+    stream: bool = False
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint. The place need not be in bounds."""
+
+    place: Load
+
+
+@dataclass(frozen=True)
+class For:
+    """Runs `var` through its range, in order."""
+
+    var: Var
+    body: Body
+
+
+@dataclass(frozen=True)
+class If:
+    test: Index
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The unit of liveness in a kernel: all the scratch that it touches is alive at once.
+
+    What the blocks in `defines` held before is dead. Each pair (new, old) in `overwrites` has
+    equal element sizes and addresses, so `new` may take the bytes of `old` if that dies here.
+    """
+
+    comment: str
+    body: Body
+    defines: tuple[str, ...] = ()
+    overwrites: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class SortRow:
+    """Fills `count` int64 from `order` on with the positions that sort as many from `keys` on."""
+
+    order: Load
+    keys: Load
+    count: Index
+    descending: bool
+
+
+@dataclass(frozen=True)
+class TransposeBlock:
+    """Copies a square of 4-byte elements, as wide as a vector, with rows and columns exchanged."""
+
+    target: Load
+    target_stride: Index
+    origin: Load
+    origin_stride: Index
+
+
+Statement = Define | Let | Assign | Store | Prefetch | For | If | Phase | SortRow | TransposeBlock
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: DType
+    written: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`body` runs once for each value of `tile`, on any thread, with scratch of its own.
+
+    `setup` holds definitions that depend on sizes alone. `overwrites` pairs parameters as
+    `Phase.overwrites` pairs blocks. Memory planning fills in `offsets` and `scratch_bytes`.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    scratch: tuple[Block, ...]
+    setup: tuple[Define, ...]
+    tile: Var
+    body: Body
+    overwrites: tuple[tuple[str, str], ...] = ()
+    offsets: Mapping[str, Index] = field(default_factory=dict)
+    scratch_bytes: Index = ZERO
+
+    def __str__(self) -> str:
+        parameters = ", ".join(
+            f"{p.name}: {p.dtype.value}{'!' * p.written}" for p in self.parameters
+        )
+        scratch = [
+            f"  scratch {b.name}: {b.size} at {self.offsets.get(b.name)}" for b in self.scratch
+        ]
+        body = _show((*self.setup, For(self.tile, self.body)), "  ")
+        return "\n".join([f"kernel {self.name}({parameters}):", *scratch, *body])
+
+    def verify(self) -> None:
+        buffers = {p.name for p in self.parameters} | {block.name for block in self.scratch}
+        read_only = {p.name for p in self.parameters if not p.written}
+        for statement in statements(self.body):
+            expect(buffers.issuperset(touched(statement)), f"{self.name}: unknown buffer")
+            expect(read_only.isdisjoint(written(statement)), f"{self.name}: writes an operand")
+        _verify_scopes(self.name, (*self.setup, For(self.tile, self.body)), set())
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Binds a kernel's parameters, in order, to the program's buffers.
+
+    `sources` are the user's operators that the launch carries out. `faults` are those that the
+    kernel's range checks name, by position. Each thread's scratch is a slice of the workspace
+    block `scratch`, which memory planning adds.
+    """
+
+    kernel: Kernel
+    buffers: tuple[str, ...]
+    sources: tuple[int, ...]
+    faults: tuple[int, ...] = ()
+    scratch: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Loops:
+    """A program. A buffer is an input, an output, a weight or one of the workspace's `blocks`."""
+
+    signature: Signature
+    launches: tuple[Launch, ...]
+    weights: Mapping[str, Array]
+    blocks: tuple[Block, ...]
+    plan: MemoryPlan | None = None
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(dict.fromkeys(launch.kernel for launch in self.launches))
+
+    def __str__(self) -> str:
+        blocks = [f"block {block.name}: {block.size}" for block in self.blocks]
+        launches = [f"launch {x.kernel.name}({', '.join(x.buffers)})" for x in self.launches]
+        return "\n".join([*map(str, self.kernels), *blocks, *launches])
+
+    def verify(self) -> None:
+        for kernel in self.kernels:
+            kernel.verify()
+        unwritten = {block.name for block in self.blocks}
+        for launch in self.launches:
+            bound = list(zip(launch.kernel.parameters, launch.buffers, strict=True))
+            for parameter, buffer in bound:
+                expect(parameter.written or buffer not in unwritten, f"{buffer} is read unwritten")
+            unwritten -= {buffer for parameter, buffer in bound if parameter.written}
+
+
+def bodies(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, For | Phase) else ()
+
+
+def statements(body: Body) -> Iterator[Statement]:
+    """Every statement, nested ones too, in the order of the text."""
+    for statement in body:
+        yield statement
+        for inner in bodies(statement):
+            yield from statements(inner)
+
+
+def expressions(statement: Statement) -> list[Node]:
+    """The expressions that the statement itself evaluates."""
+    if isinstance(statement, For):
+        return [statement.var.extent or ONE]
+    if isinstance(statement, Define | Let):
+        return [statement.index if isinstance(statement, Define) else statement.value]
+    return [part for part in vars(statement).values() if isinstance(part, Node)]
+
+
+def touched(statement: Statement) -> set[str]:
+    """The buffers and blocks that the statement itself reads or writes."""
+    return {node.buffer for node in walk(*expressions(statement)) if isinstance(node, Load)}
+
+
+def written(statement: Statement) -> set[str]:
+    match statement:
+        case Store(place) | SortRow(place) | TransposeBlock(place):
+            return {place.buffer}
+        case _:
+            return set()
+
+
+def _verify_scopes(kernel: str, body: Body, outer: set[Node]) -> None:
+    bound = set(outer)
+    for statement in body:
+        for node in walk(*expressions(statement)):
+            needs_binding = isinstance(node, Local) or (
+                isinstance(node, Var) and node.extent is not None and node.name != "lane"
+            )
+            expect(not needs_binding or node in bound, f"{kernel}: {node} is not bound")
+        for inner in bodies(statement):
+            _verify_scopes(
+                kernel, inner, bound | {statement.var} if isinstance(statement, For) else bound
+            )
+        if isinstance(statement, Define | Let):
+            bound.add(statement.var if isinstance(statement, Define) else statement.local)
+
+
+def _show(body: Body, indent: str) -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, For):
+            yield f"{indent}for {statement.var} < {statement.var.extent}:"
+        else:
+            parts = (x for x in vars(statement).values() if not isinstance(x, tuple))
+            yield f"{indent}{type(statement).__name__.lower()} {', '.join(map(str, parts))}"
+        for number, inner in enumerate(bodies(statement)):
+            if number and inner:
+                yield f"{indent}else"
+            yield from _show(inner, indent + "  ")

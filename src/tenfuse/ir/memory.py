@@ -1,0 +1,44 @@
+"""Memory plans: which blocks share bytes, in a form that holds for every shape.
+
+A plan keeps which slot lies above which, and no offsets. One pass over the slots gives offsets
+for any sizes: each starts where the highest of those below it ends.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfuse.expr import Index
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Block:
+    """`size` is in bytes. Only blocks of one `space` may share."""
+
+    name: str
+    size: Index
+    space: str = "main"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One allocation, at whose start all `members` lie.
+
+    `size` is in bytes, a multiple of `ALIGNMENT`. `below` are positions of earlier slots.
+    """
+
+    members: tuple[str, ...]
+    size: Index
+    below: tuple[int, ...]
+
+
+Arrangement = tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """Each call uses the first of the lowest of these arrangements."""
+
+    arrangements: tuple[Arrangement, ...]

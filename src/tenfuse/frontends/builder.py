@@ -47,7 +47,7 @@ class Builder:
         # For a size, the other sizes that have been checked to broadcast to it.
         self.covered: dict[Index, set[Index]] = {}
         self._nodes: dict[object, g.Node] = {}
-        self._inputs: list[Port] = []
+        self.inputs: list[Port] = []
         self._symbols: list[Symbol] = []
         self._named: dict[str, Index] = {}
         self._checks: dict[Index, Check] = {}
@@ -86,8 +86,8 @@ class Builder:
             else self._free_dim(dim, f"axis {axis} of the input {name!r}", batched and axis == 0)
             for axis, dim in enumerate(dims)
         )
-        self._inputs.append(Port(name, dtype, shape))
-        return self.add(g.Input(len(self._inputs) - 1), (), dtype, shape)
+        self.inputs.append(Port(name, dtype, shape))
+        return self.add(g.Input(len(self.inputs) - 1), (), dtype, shape)
 
     def constant(self, value: Array | Scalar, dtype: DType | None = None) -> Tensor:
         array = np.asarray(value) if dtype is None else convert(np.asarray(value), dtype)
@@ -131,7 +131,7 @@ class Builder:
                 chr(n) if x.value is not None else f"{chr(n)} ({self._spell(x)})"
                 for n, x in enumerate(shown)
             ]
-            text = self._blame(message.format(*tokens))
+            text = self.blame(message.format(*tokens))
             self._checks[test] = Check(test, text, shown, assumption)
 
     def same(self, a: Size, b: Size, message: str, *, assumption: bool = False) -> Index:
@@ -146,8 +146,15 @@ class Builder:
                 return kept
         return min(a, b, key=lambda size: len(str(size)))
 
+    def blame(self, message: str) -> str:
+        """The message, after the name of the operator being built."""
+        if self._source is None:
+            return message
+        source = self._sources[self._source]
+        return f"{source.kind} {source.name!r}: {message}"
+
     def error(self, message: str) -> ModelError:
-        return ModelError(self._blame(message))
+        return ModelError(self.blame(message))
 
     def finish(self, outputs: Mapping[str, Tensor]) -> g.Graph:
         final: dict[g.Node, g.Node] = {}
@@ -162,7 +169,7 @@ class Builder:
                 shape=self._resolved(node.shape),
             )
         signature = Signature(
-            tuple(self._inputs),
+            tuple(self.inputs),
             tuple(Port(name, x.dtype, x.shape) for name, x in outputs.items()),
             tuple(self._symbols),
             tuple(self._checks.values()),
@@ -194,9 +201,3 @@ class Builder:
 
     def _spell(self, size: Index) -> str:
         return re.sub(r"\bn(\d+)", lambda found: self._symbols[int(found[1])].label, str(size))
-
-    def _blame(self, message: str) -> str:
-        if self._source is None:
-            return message
-        source = self._sources[self._source]
-        return f"{source.kind} {source.name!r}: {message}"

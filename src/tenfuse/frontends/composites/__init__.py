@@ -1,0 +1,1 @@
+"""Operations written once over the primitives, for every frontend to share."""

@@ -1,0 +1,1 @@
+"""The meaning of each ONNX operator. The registry loads every module here."""

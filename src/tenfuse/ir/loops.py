@@ -206,14 +206,14 @@ class Kernel:
 class Launch:
     """Binds a kernel's parameters, in order, to the program's buffers.
 
-    `sources` are the user's operators that the launch carries out. `faults` are those that the
-    kernel's range checks name, by position. Each thread's scratch is a slice of the workspace
-    block `scratch`, which memory planning adds.
+    `stages` are the positions of those that the launch carries out. `faults` are the user's
+    operators that the kernel's range checks name, by position. Each thread's scratch is a slice of
+    the workspace block `scratch`, which memory planning adds.
     """
 
     kernel: Kernel
     buffers: tuple[str, ...]
-    sources: tuple[int, ...]
+    stages: tuple[int, ...]
     faults: tuple[int, ...] = ()
     scratch: str | None = None
 

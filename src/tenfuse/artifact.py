@@ -1,0 +1,58 @@
+"""A compiled model as plain data: machine code, weights and descriptions. It holds no IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tenfuse.dtypes import Array
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A free dim appears by its name, or as a formula of such names."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`message` shows the call's two details where it has "\\x00" and "\\x01".
+
+    A failed assumption is no fault of the caller: a more general compile can take the call.
+    """
+
+    message: str
+    assumption: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """`library` has the functions of `interface.h`. The generated code checks every dim."""
+
+    library: Path
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    typical_shapes: Mapping[str, tuple[int, ...]]
+    weights: tuple[Array, ...]
+    faults: tuple[Fault, ...]
+
+
+def interface_header() -> str:
+    return files("tenfuse").joinpath("interface.h").read_text(encoding="utf-8")
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    count = int(np.prod(shape)) * dtype.itemsize
+    raw = np.empty(count + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + count].view(dtype).reshape(shape)

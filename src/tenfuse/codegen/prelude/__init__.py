@@ -1,0 +1,96 @@
+"""The hand-written C that opens every file of generated kernels.
+
+    prelude({DType.INT8})   ->   text that defines i8, i8v, tf_add_i8v, tf_cast_i8_f32v, ...
+
+The headers beside this file define macros, and only the types asked for are expanded, since every
+file pays for its prelude. bool, int32, int64 and float32 are always there. The text is the same
+for every processor: the compiler's flags choose the instructions and `TF_LANES`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from functools import cache
+from importlib.resources import files
+from itertools import product
+
+from tenfuse.dtypes import DType
+
+_ALWAYS = frozenset({DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32})
+_HEADERS = (
+    "types.h",
+    "masks.h",
+    "x86.h",
+    "neon.h",
+    "packing.h",
+    "memory.h",
+    "across_lanes.h",
+    "arithmetic.h",
+    "casts.h",
+)
+
+
+def prelude(dtypes: Set[DType]) -> str:
+    wanted = [dtype for dtype in DType if dtype in dtypes or dtype in _ALWAYS]
+    definitions = [_define(dtype) for dtype in wanted if dtype is not DType.BOOL]
+    parts = [*map(_header, _HEADERS), *definitions, *_casts(wanted), _header("transcendental.h")]
+    return "\n".join(parts)
+
+
+@cache
+def _header(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _is_half(dtype: DType) -> bool:
+    return dtype.arithmetic is not dtype
+
+
+def _lane(dtype: DType) -> str:
+    """The type of a lane and its width, as macro arguments."""
+    width = 8 * max(4, dtype.bytes)
+    return f"{dtype.value[0]}{width}, {width}"
+
+
+def _define(dtype: DType) -> str:
+    if dtype.is_integer:
+        return f"TF_INTEGER({dtype.value}, {8 * dtype.bytes}, {_lane(dtype)})"
+    if _is_half(dtype):
+        return f"TF_HALF({dtype.value})"
+    return "TF_FLOAT(f32, 32, f)" if dtype is DType.FLOAT32 else "TF_DOUBLE()"
+
+
+def _casts(dtypes: list[DType]) -> Iterator[str]:
+    """Each cast after those that it calls."""
+    halves = [dtype for dtype in dtypes if _is_half(dtype)]
+    pairs = list(product(dtypes, dtypes))
+    for source, result in sorted(pairs, key=lambda pair: pair[0].is_float):
+        if source not in halves and result not in halves:
+            yield _plain_cast(source, result)
+    yield from (f"TF_CAST_HALF({half.value})" for half in halves)
+    for source, result in pairs:
+        if (source in halves or result in halves) and DType.FLOAT32 not in (source, result):
+            yield _half_cast(source, result)
+        if source.bytes == result.bytes and DType.BOOL not in (source, result):
+            yield f"TF_BITCAST({source.value}, {result.value})"
+
+
+def _plain_cast(source: DType, result: DType) -> str:
+    if source is result:
+        return f"TF_CAST_SAME({source.value})"
+    if source is DType.BOOL:
+        return f"TF_CAST_FROM_BOOL({result.value})"
+    if result is DType.BOOL:
+        return f"TF_CAST_TO_BOOL({source.value})"
+    if source.is_float and result.is_integer:
+        return f"TF_CAST_TO_INTEGER({source.value}, {8 * source.bytes}, {result.value})"
+    macro = "TF_CAST_TO_NARROW" if result.bytes < 4 else "TF_CAST_NUMBER"
+    return f"{macro}({source.value}, {_lane(source)}, {result.value}, {8 * result.bytes})"
+
+
+def _half_cast(source: DType, result: DType) -> str:
+    if source is result:
+        return f"TF_CAST_SAME({source.value})"
+    if (source, result) == (DType.FLOAT64, DType.FLOAT16):
+        return "TF_CAST_DOUBLE_TO_HALF()"
+    return f"TF_CAST_THROUGH({source.value}, f32, {result.value})"

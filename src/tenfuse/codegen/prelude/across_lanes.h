@@ -1,0 +1,62 @@
+/* Operations that move values between lanes, in a logarithmic number of steps. */
+
+/* The vector whose lane l is lane F(l, x) of v. */
+#define TF_PERMUTE_32(T, v, F, x) TF_SHUFFLE_32(v, v, F, x)
+#define TF_PERMUTE_64(T, a, F, x) \
+  ((T##v){TF_SHUFFLE(64, a.low, a.high, TF_LOW_LANES(F, x)), \
+          TF_SHUFFLE(64, a.low, a.high, TF_HIGH_LANES(F, x))})
+#define TF_INDEX_FLIP(l, bits) (l ^ (bits))
+#define TF_INDEX_BACK(l, k) (l < k ? l : l - k)
+
+#define TF_MOVES(k, T, W) \
+  TF_INLINE T##v tf_swap_##k##_##T##v(T##v a) { return TF_PERMUTE_##W(T, a, TF_INDEX_FLIP, k); } \
+  TF_INLINE T##v tf_back_##k##_##T##v(T##v a) { return TF_PERMUTE_##W(T, a, TF_INDEX_BACK, k); }
+#define TF_REDUCE_STEP(k, op, T) a = tf_##op##_##T##v(a, tf_swap_##k##_##T##v(a));
+#define TF_SCAN_STEP(k, op, T) \
+  a = tf_select_##T##v(tf_lanes_from(k), tf_##op##_##T##v(tf_back_##k##_##T##v(a), a), a);
+#define TF_COMBINER(op, T) \
+  TF_INLINE T tf_reduce_##op##_##T##v(T##v a) { \
+    TF_EACH_STEP(TF_REDUCE_STEP, op, T) \
+    return tf_lane_##T##v(a, 0); \
+  } \
+  TF_INLINE T##v tf_scan_##op##_##T##v(T##v a) { \
+    TF_EACH_STEP(TF_SCAN_STEP, op, T) \
+    return a; \
+  }
+
+#define TF_ACROSS_LANES(T, W) \
+  TF_EACH_STEP(TF_MOVES, T, W) \
+  TF_COMBINER(add, T) TF_COMBINER(mul, T) TF_COMBINER(max, T) TF_COMBINER(min, T) \
+  TF_INLINE T##v tf_reverse_##T##v(T##v a) { \
+    return TF_PERMUTE_##W(T, a, TF_INDEX_FLIP, TF_LANES - 1); \
+  } \
+  TF_INLINE T##v tf_splat_last_##T##v(T##v a) { \
+    return TF_PERMUTE_##W(T, a, TF_INDEX_SAME, TF_LANES - 1); \
+  }
+
+TF_INLINE u32r tf_reverse_words(u32r a) {
+  return TF_PERMUTE_32(u32, a, TF_INDEX_FLIP, TF_LANES - 1);
+}
+TF_INLINE b8v tf_reverse_b8v(b8v m) { return TF_NONZERO(tf_reverse_words(TF_ONE_WHERE(m))); }
+
+/* Step k swaps the k x k blocks that lie off the diagonal of each 2k x 2k block. */
+#define TF_INDEX_UPPER(l, k) (l & k ? TF_LANES + (l ^ k) : l)
+#define TF_INDEX_LOWER(l, k) (l & k ? TF_LANES + l : l ^ k)
+#define TF_TRANSPOSE_STEP(k, rows) \
+  _Pragma("GCC unroll 16") for (int i = 0; i < TF_LANES; i++) \
+    if (!(i & k)) { \
+      f32r a = rows[i], b = rows[i | k]; \
+      rows[i] = TF_SHUFFLE_32(a, b, TF_INDEX_UPPER, k); \
+      rows[i | k] = TF_SHUFFLE_32(a, b, TF_INDEX_LOWER, k); \
+    }
+
+/* A square of TF_LANES rows of 4-byte elements. Strides count elements. */
+static inline __attribute__((unused)) void tf_transpose_32(const void *from, i64 from_stride,
+                                                           void *to, i64 to_stride) {
+  f32r rows[TF_LANES];
+#pragma GCC unroll 16
+  for (int i = 0; i < TF_LANES; i++) rows[i] = TF_AT(f32r, (const f32 *)from + i * from_stride);
+  TF_EACH_STEP(TF_TRANSPOSE_STEP, rows)
+#pragma GCC unroll 16
+  for (int i = 0; i < TF_LANES; i++) TF_AT(f32r, (f32 *)to + i * to_stride) = rows[i];
+}

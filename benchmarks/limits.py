@@ -52,7 +52,7 @@ def describe_machine() -> dict[str, str | float]:
     return {
         "processor": name[1] if name else platform.machine(),
         "threads": THREADS,
-        "gflops": _PROBE_FLOPS / min(arithmetic.burst(0.06) for _ in range(3)) / 1e9,
+        "gflops": _PROBE_FLOPS / min(arithmetic.burst(0.02) for _ in range(15)) / 1e9,
         "copy_gbps": 2 * _COPY_BYTES / min(copy.burst(0.06) for _ in range(3)) / 1e9,
     }
 

@@ -26,7 +26,9 @@ def mebibytes(size: int) -> str:
 
 
 def lead(race: Race, engines: Sequence[Engine]) -> float | None:
-    """The first engine's speed over that of the fastest other one; None if either is missing."""
+    """The first engine's speed over that of the fastest other one; None if any failed."""
+    if failures([race]):
+        return None
     first, *others = (race.entries.get(engine.label, Entry()).seconds for engine in engines)
     return min((speedup(first, other) for other in others if first and other), default=None)
 

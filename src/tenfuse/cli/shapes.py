@@ -29,7 +29,7 @@ def parse_shape(text: str) -> tuple[str, Shape]:
     return match[1], tuple(map(int, match[2].split("x"))) if match[2] else ()
 
 
-def format_shape(shape: Sequence[int | str]) -> str:
+def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
@@ -52,7 +52,7 @@ def typical_shapes(
         ):
             raise InputError(
                 f"--shape gives {format_shape(shape)} for {name!r}, "
-                f"but the model takes {format_shape(form)}."
+                f"but the model takes [{', '.join(map(str, form))}]."
             )
         # A dimension has one typical size, the first given, and nothing is tuned for an empty one.
         shapes[name] = tuple(

@@ -1,0 +1,53 @@
+# Each target makes the virtual environment and installs what it needs, so any works in a fresh clone.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest -n 2
+
+# The path reaches the demo through the environment, so that make and the shell leave it as typed.
+override MODEL := $(value MODEL)
+export MODEL
+
+.PHONY: demo test test-slow test-models lint bench
+.NOTPARALLEL:
+
+# make demo MODEL=path/to/model.onnx
+demo: $(VENV)/.base
+	$(BIN)/python examples/demo.py $(if $(MODEL),-- "$$MODEL")
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow and not models"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m "slow and not models"
+
+test-models: $(VENV)/.test $(VENV)/.bench
+	$(PYTEST) -m models
+
+lint: $(VENV)/.test $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench ARGS="speed minilm:1x128 --quick"
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(or $(ARGS),speed)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+	$(INSTALL) --editable ".[$*]"
+	touch $@
+
+# torch comes first and pinned, or the extra would pull in the newest release.
+$(VENV)/.bench: $(VENV)/.base
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable ".[bench]"
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
+	touch $@

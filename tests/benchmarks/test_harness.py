@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from benchmarks.engines import Engine
+from benchmarks.race import Entry, Race, relative_error, speedup
+from benchmarks.tables import geometric_means, lead, speed_tables
+from benchmarks.worker import Worker, WorkerError
+
+ENGINES = [Engine.parse(label) for label in ("tenfuse", "onnxruntime", "openvino")]
+
+
+def finished(workload, *times):
+    entries = [Entry(seconds=[time]) if time else Entry(failure="wrong") for time in times]
+    return Race(workload, {e.label: entry for e, entry in zip(ENGINES, entries, strict=True)})
+
+
+def test_ratios_are_paired_by_round():
+    # The ratio of the medians would be 1.
+    assert speedup([1, 2, 10], [2, 20, 1]) == 2
+
+
+def test_the_ratio_is_against_the_fastest_peer():
+    assert lead(finished("adam", 2, 8, 3), ENGINES) == 1.5
+
+
+def test_a_failure_is_shown_and_never_improves_a_mean():
+    races = [finished("adam", 1, 2, 9), finished("psum", 1, 9, 8), finished("vit", 2, 1, 1)]
+    assert geometric_means(races, ENGINES) == pytest.approx({"chains": 4, "models": 0.5})
+    races += [finished("swiglu", None, 1, 1), finished("resnet50", 1, None, 9)]
+    assert geometric_means(races, ENGINES) == {"chains": None, "models": None}
+    assert "tenfuse failed on swiglu: wrong" in speed_tables(races, ENGINES, cold=True)
+
+
+@pytest.mark.parametrize(
+    ("second", "error"),
+    [([1.0, -4.0], 0), ([2.0, -4.0], 0.25), ([np.nan, -4], np.inf), ([1.0], np.inf)],
+)
+def test_every_output_is_checked(second, error):
+    expected = [np.ones(2), np.array([1.0, -4.0])]
+    assert relative_error([np.ones(2), np.array(second)], expected) == error
+
+
+def test_a_worker_keeps_its_object_between_calls_and_reports_its_failure():
+    with Worker(list, [1]) as worker:
+        worker.call("append", 2)
+        assert worker.call("copy") == [1, 2]
+        with pytest.raises(WorkerError, match="ValueError"):
+            worker.call("index", 3)

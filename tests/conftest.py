@@ -1,0 +1,22 @@
+"""Keep a test run apart from the user's build cache, verify each pass, and repeat each time."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("repeatable", deadline=None, derandomize=True)
+settings.load_profile("repeatable")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # An xdist worker inherits the environment, and so shares the run's builds.
+    folder = tempfile.TemporaryDirectory(prefix="tenfuse-tests-")
+    patch = pytest.MonkeyPatch()
+    patch.setenv("TENFUSE_CACHE", os.path.join(folder.name, "cache"))
+    patch.setenv("TENFUSE_VERIFY", "1")
+    patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(patch.undo)

@@ -265,7 +265,7 @@ def statements(body: Body) -> Iterator[Statement]:
 def expressions(statement: Statement) -> list[Node]:
     """The expressions that the statement itself evaluates."""
     if isinstance(statement, For):
-        return [statement.var.extent or ONE]
+        return [ONE if statement.var.extent is None else statement.var.extent]
     if isinstance(statement, Define | Let):
         return [statement.index if isinstance(statement, Define) else statement.value]
     return [part for part in vars(statement).values() if isinstance(part, Node)]

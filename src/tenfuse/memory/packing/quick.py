@@ -7,7 +7,7 @@ The first plan that meets the live-bytes bound ends the work. Nothing here prove
 """
 
 from bisect import insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from tenfuse.memory.packing.problem import Buffer, live_bound, plan_height, renu
 _MOST_FOR_LOOPS = 400
 _REPAIR_ROUNDS = 8
 _MOST_FOR_REPAIR = 200
+
+# Offsets for all buffers, from placing those of the given indices in turn.
+FirstFit = Callable[[Sequence[Buffer], list[int]], list[int]]
 
 
 def quick_pack(buffers: Sequence[Buffer]) -> list[int]:
@@ -33,10 +36,16 @@ def quick_pack(buffers: Sequence[Buffer]) -> list[int]:
     return best
 
 
-def quick_plans(buffers: Sequence[Buffer], bound: int) -> Iterator[list[int]]:
-    """Valid plans, the likeliest to be low first."""
+def quick_plans(
+    buffers: Sequence[Buffer], bound: int, first_fit: FirstFit | None = None
+) -> Iterator[list[int]]:
+    """Valid plans, the likeliest to be low first.
+
+    A caller that knows the conflicts better than the lifetimes tell brings its own `first_fit`.
+    """
     solid = [index for index, buffer in enumerate(buffers) if not buffer.is_empty]
-    first_fit = _first_fit_loops if len(solid) <= _MOST_FOR_LOOPS else _first_fit_arrays
+    if first_fit is None:
+        first_fit = _first_fit_loops if len(solid) <= _MOST_FOR_LOOPS else _first_fit_arrays
     for keys in _sort_keys(buffers):
         order = sorted(solid, key=keys.__getitem__)
         offsets = first_fit(buffers, order)

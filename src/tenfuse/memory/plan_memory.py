@@ -1,0 +1,61 @@
+"""Give every block its bytes: in each kernel's scratch, then in the workspace.
+
+    "none": each block apart    "color": one allocation for each color    "pack": byte offsets
+
+All threads' scratch is one more block of the workspace, alive for its launch alone. The checker
+verifies the result at a few shapes before any code is made from it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenfuse.expr import Var
+from tenfuse.ir.loops import THREADS, Loops
+from tenfuse.ir.memory import Block
+from tenfuse.memory.arrangement import Sizes
+from tenfuse.memory.check_plan import check_plan
+from tenfuse.memory.plan_scratch import plan_scratch, scratch_height
+from tenfuse.memory.plan_workspace import plan_workspace
+
+__all__ = ["plan_memory", "scratch_height"]
+
+_CHECKED_SAMPLES = 3
+_MOST_VARIED_SYMBOLS = 4
+
+
+def plan_memory(loops: Loops, mode: str, threads: int) -> Loops:
+    samples = sample_sizes(loops.signature.typical, threads)
+    loops = plan_workspace(_with_scratch(loops, mode, samples[0]), mode, samples)
+    check_plan(loops, samples[:_CHECKED_SAMPLES])
+    return loops
+
+
+def sample_sizes(typical: Sizes, threads: int) -> list[Sizes]:
+    """The typical shape, large and small ones, and ones that are long in a single dim."""
+
+    def scaled(factor: float) -> dict[Var, int]:
+        return {var: max(1, round(value * factor)) for var, value in typical.items()}
+
+    shapes = [dict(typical), scaled(8), scaled(0), scaled(2), scaled(1 / 2), scaled(1 / 8)]
+    for var in list(typical)[:_MOST_VARIED_SYMBOLS]:
+        for others, own in ((1, 4), (1, 32), (1 / 4, 16), (1 / 4, 4), (0, 1), (0, 32)):
+            shapes.append(scaled(others) | {var: scaled(own)[var]})
+    distinct = {tuple(shape.values()): shape for shape in shapes}
+    return [shape | dict.fromkeys(THREADS.variables, threads) for shape in distinct.values()]
+
+
+def _with_scratch(loops: Loops, mode: str, typical: Sizes) -> Loops:
+    kernels = {kernel: plan_scratch(kernel, mode, typical) for kernel in loops.kernels}
+    taken = {buffer for launch in loops.launches for buffer in launch.buffers}
+    taken |= {block.name for block in loops.blocks}
+    launches, blocks = [], list(loops.blocks)
+    for position, launch in enumerate(loops.launches):
+        kernel, name = kernels[launch.kernel], None
+        if kernel.scratch:
+            name = f"scratch{position}"
+            while name in taken:
+                name += "_"
+            blocks.append(Block(name, THREADS * kernel.scratch_bytes))
+        launches.append(replace(launch, kernel=kernel, scratch=name))
+    return replace(loops, launches=tuple(launches), blocks=tuple(blocks))

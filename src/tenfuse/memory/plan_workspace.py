@@ -1,0 +1,133 @@
+"""Arrange the blocks that live between launches, for every shape at once.
+
+Under "pack" the blocks are placed at each sample shape where the arrangements so far lie above
+the bound. The coloring stays among them, so no call ever needs more than under "color".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenfuse.expr import at_most, round_up, total
+from tenfuse.ir.loops import Launch, Loops
+from tenfuse.ir.memory import ALIGNMENT, Arrangement, Block, MemoryPlan
+from tenfuse.memory.arrangement import (
+    Sizes,
+    arrangement_height,
+    evaluate_sizes,
+    formulas,
+    generalize,
+    height,
+    stack,
+)
+from tenfuse.memory.color_blocks import color_blocks
+from tenfuse.memory.liveness import liveness
+from tenfuse.memory.order_launches import order_launches
+from tenfuse.memory.place_blocks import Placer
+from tenfuse.memory.steps import launch_steps
+
+# Each arrangement is code that every call runs. One must earn its place by this much.
+_WORTHWHILE = 0.01
+_MOST_ARRANGEMENTS = 4
+_MOST_SOLVED = 8
+_MOST_SLOTS_FOR_PROOF = 200
+
+
+def plan_workspace(loops: Loops, mode: str, samples: Sequence[Sizes]) -> Loops:
+    """The first sample is the typical one. Blocks that no launch touches are removed."""
+    problem = _Problem(loops.launches, loops.blocks)
+    if mode == "none":
+        plan = MemoryPlan((problem.stacked([[block] for block in range(len(problem.names))]),))
+    elif mode == "color":
+        plan = MemoryPlan((problem.colored(),))
+    else:
+        problem, plan = _pack_in_best_order(problem, samples)
+    return replace(loops, launches=problem.launches, blocks=problem.blocks, plan=plan)
+
+
+class _Problem:
+    """The workspace for one order of the launches."""
+
+    def __init__(self, launches: tuple[Launch, ...], blocks: Sequence[Block]) -> None:
+        by_name = {block.name: block for block in blocks}
+        live = liveness(launch_steps(launches, frozenset(by_name)))
+        aligned = {size: round_up(size, ALIGNMENT) for size in {block.size for block in blocks}}
+        self.launches = launches
+        self.names = live.names
+        self.blocks = tuple(by_name[name] for name in live.names)
+        self.sizes = [aligned[block.size] for block in self.blocks]
+        self.placer = Placer(live, [block.space for block in self.blocks])
+
+    def stacked(self, groups: Sequence[Sequence[int]]) -> Arrangement:
+        return stack(groups, self.names, self.sizes)
+
+    def colored(self) -> Arrangement:
+        return self.stacked(color_blocks(self.placer.apart, self.placer.spaces))
+
+    def bound(self, sample: Sizes) -> int:
+        return self.placer.bound(evaluate_sizes(self.sizes, sample))
+
+    def packed(self, samples: Sequence[Sizes]) -> MemoryPlan:
+        colored = self.colored()
+        heights = {colored: [arrangement_height(colored, sample) for sample in samples]}
+        solved = 0
+        for position, sample in enumerate(samples):
+            sizes = evaluate_sizes(self.sizes, sample)
+            # The typical shape gets the best that can be found, however small the gain.
+            enough = int(self.placer.bound(sizes) * (1 + _WORTHWHILE * bool(position)))
+            lowest = min(row[position] for row in heights.values())
+            if lowest > enough and solved < _MOST_SOLVED:
+                solved += 1
+                placement = self.placer.place(sizes, enough)
+                if placement.height < lowest:
+                    slots = generalize(placement, self.names, self.sizes)
+                    heights[slots] = [arrangement_height(slots, other) for other in samples]
+        return MemoryPlan((*_worth_keeping(heights, colored), colored))
+
+
+def _worth_keeping(
+    heights: dict[Arrangement, list[int]], colored: Arrangement
+) -> list[Arrangement]:
+    """The best at the typical shape, then each time the one that helps most at some sample."""
+    rest = list(heights.items())
+    slots, lowest = min(rest, key=lambda item: item[1][0])
+    kept = [] if slots is colored else [slots]
+    lowest = list(map(min, lowest, heights[colored]))
+    while len(kept) < _MOST_ARRANGEMENTS:
+        gains = [
+            [max(0, 1 - new / old) if old else 0 for new, old in zip(row, lowest, strict=True)]
+            for _, row in rest
+        ]
+        useful = [index for index, gain in enumerate(gains) if max(gain) > _WORTHWHILE]
+        if not useful:
+            break
+        slots, row = rest[max(useful, key=lambda index: sum(gains[index]))]
+        kept.append(slots)
+        lowest = list(map(min, lowest, row))
+    return kept
+
+
+def _pack_in_best_order(given: _Problem, samples: Sequence[Sizes]) -> tuple[_Problem, MemoryPlan]:
+    """The given order suits the caches, so another must have a clearly lower peak."""
+    typical = samples[0]
+    sizes = dict(zip(given.names, evaluate_sizes(given.sizes, typical), strict=True))
+    others = [_Problem(order, given.blocks) for order in order_launches(given.launches, sizes)]
+    plan = given.packed(samples)
+    for other in sorted(others, key=lambda problem: problem.bound(typical)):
+        if other.bound(typical) < given.bound(typical) * (1 - _WORTHWHILE):
+            new = other.packed(samples)
+            is_lower = height(new, typical) < height(plan, typical)
+            if is_lower and _never_above(new, given.colored()):
+                return other, new
+    return given, plan
+
+
+def _never_above(plan: MemoryPlan, colored: Arrangement) -> bool:
+    """The coloring of the given order does not hold for another, so its promise takes a proof."""
+    limit = total(slot.size for slot in colored)
+    return any(
+        all(at_most(top, limit) for top in formulas(slots)[1])
+        for slots in sorted(plan.arrangements, key=len)
+        if len(slots) <= _MOST_SLOTS_FOR_PROOF
+    )

@@ -1,0 +1,93 @@
+"""Line groups up in a topological order, and cut that line into the cheapest runs.
+
+    scores | max | exp | sum | divide | matmul    ->    one run, though no two of them gain alone
+
+Any cut of a topological order is free of cycles, and dynamic programming finds the best one even
+where every merge on the way to it is slower or refused.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tenfuse.fusion.check import Check
+from tenfuse.fusion.partition import Dataflow, Group, edges_among
+from tenfuse.ir.stages import Map
+
+# A run is given up when it has grown by this much since it was last the best way to its end.
+# Attention is good again after three reductions.
+PATIENCE_REDUCTIONS = 4
+PATIENCE_STAGES = 24
+
+
+def line_up(flow: Dataflow, groups: list[Group], *, sides_first: bool) -> list[Group]:
+    """`groups`, given in a topological order, in another where each chain is contiguous.
+
+    With `sides_first` the shallower operands of a group come before its deepest, so that a mask or
+    a table does not interrupt the main chain. Otherwise they come just before their reader.
+    """
+    successors = edges_among(flow, groups)
+    operands: list[list[int]] = [[] for _ in groups]
+    depth = [0] * len(groups)
+    for number, targets in enumerate(successors):
+        depth[number] = len(groups[number]) + max((depth[n] for n in operands[number]), default=0)
+        for target in targets:
+            operands[target].append(number)
+
+    placed: dict[int, None] = {}
+    pending = [(n, False) for n in reversed(range(len(groups))) if not successors[n]]
+    while pending:
+        number, expanded = pending.pop()
+        if expanded:
+            placed[number] = None
+        elif number not in placed:
+            pending.append((number, True))
+            by_depth = sorted(operands[number], key=lambda n: (depth[n], n), reverse=sides_first)
+            pending.extend((operand, False) for operand in by_depth)
+    return [groups[number] for number in placed]
+
+
+@dataclass
+class _Run:
+    start: int
+    stages: Group = frozenset()
+    idle_stages: int = 0
+    idle_reductions: int = 0
+
+
+def cheapest_runs(check: Check, line: list[Group]) -> list[Group]:
+    """The best cut of `line`, in order. Parts of a run that share no tensor stay apart."""
+    stages = check.program.stages
+    best: list[tuple[float, int, list[Group]]] = [(0.0, 0, [])]
+    runs: list[_Run] = []
+    for number, group in enumerate(line):
+        reductions = sum(not isinstance(stages[stage].kind, Map) for stage in group)
+        runs.append(_Run(number))
+        options = []
+        for run in runs:
+            run.stages |= group
+            run.idle_stages += len(group)
+            run.idle_reductions += reductions
+            pieces = check.flow.pieces(run.stages)
+            if any(map(check.plain_refusal, pieces)):
+                run.idle_stages = PATIENCE_STAGES
+                continue
+            options.append((best[run.start][0] + check.seconds(pieces), run, pieces))
+        seconds, winner, pieces = min(options, key=lambda option: option[0])
+        assert seconds < math.inf
+        best.append((seconds, winner.start, pieces))
+        for run in (winner, runs[-1]):
+            run.idle_stages = run.idle_reductions = 0
+        runs = [
+            run
+            for run in runs
+            if run.idle_stages < PATIENCE_STAGES and run.idle_reductions < PATIENCE_REDUCTIONS
+        ]
+
+    groups: list[Group] = []
+    end = len(line)
+    while end:
+        _, end, pieces = best[end]
+        groups += pieces
+    return groups[::-1]

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -20,11 +21,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import memory, tables
-from benchmarks.engines import PACKAGES, PEERS, Engine
-from benchmarks.limits import describe_machine
+from benchmarks.engines import PACKAGES, PEERS, THREADS, Engine
 from benchmarks.race import Race, Rules, race
 from benchmarks.workloads import GROUPS, SOURCES, WORKLOADS, Workload, at, onnx_path
 from tenfuse.options import FUSION_POLICIES
+from tenfuse.report.limits import measure_limits
 
 _QUICK_ROUNDS = 7
 _ONNX_ENGINES = ("tenfuse", "onnxruntime", "openvino")
@@ -65,12 +66,17 @@ def _engines(arguments: argparse.Namespace, default: Sequence[str]) -> list[Engi
     return list(engines.values())
 
 
+def _processor() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return name[1] if name else platform.machine()
+
+
 def _races(
     arguments: argparse.Namespace, workloads: Sequence[Workload], engines: Sequence[Engine]
 ) -> tuple[list[Race], str, dict[str, Any]]:
     rounds = arguments.rounds or (_QUICK_ROUNDS if arguments.quick else Rules.rounds)
     rules = Rules(rounds=rounds, cold=not arguments.quick)
-    machine = describe_machine()
+    machine = {"processor": _processor(), **asdict(measure_limits(THREADS))}
     versions = {PACKAGES[engine.kind]: version(PACKAGES[engine.kind]) for engine in engines}
     races = [race(workload, engines, rules) for workload in workloads]
     heading = (

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.contestant import Contestant
-from benchmarks.engines import Engine
-from benchmarks.limits import Floor
+from benchmarks.engines import THREADS, Engine
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import Chain, Workload, onnx_path
+from tenfuse.report.limits import Floor
 
 REFERENCE = Engine.parse("onnxruntime")
 
@@ -100,8 +100,8 @@ def race(workload: Workload, engines: Sequence[Engine], rules: Rules) -> Race:
         if isinstance(workload.source, Chain):
             read = sum(array.nbytes for array in workload.feeds().values())
             written = sum(array.nbytes for array in expected)
-            floor = stack.enter_context(Worker(Floor, read, written, workload.source.flops))
-            lanes.append((floor, result.limit_seconds))
+            floor = Worker(Floor, read, written, workload.source.flops, THREADS)
+            lanes.append((stack.enter_context(floor), result.limit_seconds))
 
         for _ in range(rules.rounds):
             for worker, seconds in lanes:

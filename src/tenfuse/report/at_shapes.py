@@ -1,0 +1,62 @@
+"""Work out the figures of one call from a description. This needs no part of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tenfuse.report.figures import Boundary, Figures, Launch, Placement
+from tenfuse.report.formulas import evaluate_rows
+
+_SIZES = ("scratch_bytes", "traffic_bytes", "flops")
+
+
+def figures_at(
+    description: Mapping[str, Any], shapes: Mapping[str, Sequence[int]], threads: int
+) -> Figures:
+    """`shapes` has every input, and is one that the model accepts."""
+    values = [max(0, value) for value in evaluate_rows(description["formulas"], shapes, threads)]
+    launches = [
+        Launch(**launch | {name: values[launch[name]] for name in _SIZES})
+        for launch in description["launches"]
+    ]
+    plans = (_offsets(slots, values) for slots in description["arrangements"])
+    height, offsets = min(plans, key=lambda plan: plan[0])
+    buffers = [
+        Placement(**block | {"size": values[block["size"]], "offset": offsets[number]})
+        for number, block in enumerate(description["blocks"])
+    ]
+    return Figures(
+        shapes={name: list(map(int, shape)) for name, shape in shapes.items()},
+        threads=threads,
+        workspace_bytes=height,
+        lower_bound_bytes=_most_alive(buffers, description["overwrites"], len(launches)),
+        traffic_bytes=sum(launch.traffic_bytes for launch in launches),
+        flops=sum(launch.flops for launch in launches),
+        kernels=launches,
+        boundaries=[Boundary(**boundary) for boundary in description["boundaries"]],
+        buffers=buffers,
+    )
+
+
+def _offsets(slots: Sequence[Mapping[str, Any]], values: list[int]) -> tuple[int, dict[int, int]]:
+    """The height of an arrangement, and each block's offset in it."""
+    tops: list[int] = []
+    offsets: dict[int, int] = {}
+    for slot in slots:
+        bottom = max((tops[below] for below in slot["below"]), default=0)
+        offsets |= dict.fromkeys(slot["members"], bottom)
+        tops.append(bottom + values[slot["size"]])
+    return max(tops, default=0), offsets
+
+
+def _most_alive(buffers: list[Placement], overwrites: Sequence[Sequence[int]], steps: int) -> int:
+    changes = [0] * (steps + 1)
+    for buffer in buffers:
+        changes[buffer.first] += buffer.size
+        changes[buffer.last + 1] -= buffer.size
+    alive = list(accumulate(changes))
+    for new, old in overwrites:
+        alive[buffers[new].first] -= min(buffers[new].size, buffers[old].size)
+    return max(alive)

@@ -1,0 +1,70 @@
+"""What a compiled model does at one set of input shapes, in plain numbers and names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launch of the kernel `name`, which other launches may share.
+
+    `ops` are the user's operators, and `op_kinds` their types. `traffic_bytes` are read and written
+    outside scratch, `scratch_bytes` are those of one tile, and `notes` tell the schedule.
+    """
+
+    name: str
+    ops: list[str]
+    op_kinds: list[str]
+    scratch_bytes: int
+    traffic_bytes: int
+    flops: int
+    notes: list[str]
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Why the launch `consumer` is apart from `producer`, whose result it reads.
+
+    The two operators are those that the result passes between.
+    """
+
+    producer: int
+    consumer: int
+    producer_op: str
+    consumer_op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`size` bytes at `offset`, alive from step `first` to step `last`, both included."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
+    scratch: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    """`kernels` has an entry for each launch, and a step of `buffers` is a position among them."""
+
+    shapes: dict[str, list[int]]
+    threads: int
+    workspace_bytes: int
+    lower_bound_bytes: int
+    traffic_bytes: int
+    flops: int
+    kernels: list[Launch]
+    boundaries: list[Boundary]
+    buffers: list[Placement]
+
+    def by_kernel(self) -> dict[str, list[Launch]]:
+        launches: dict[str, list[Launch]] = {}
+        for launch in self.kernels:
+            launches.setdefault(launch.name, []).append(launch)
+        return launches

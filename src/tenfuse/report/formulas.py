@@ -1,0 +1,72 @@
+"""Symbolic sizes as plain data, so that a saved model can work them out without the compiler.
+
+    2 * n + 1, where n is axis 0 of x   ->   [["dim", "x", 0], ["sum", [2, 0], [1]]]
+
+Each row is an operation on earlier rows. A term of a sum is a coefficient and its factors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenfuse.expr import Index, walk
+from tenfuse.expr.index import Div, Extreme, Positive
+from tenfuse.expr.node import Node
+
+Row = list[Any]
+
+
+class Formulas:
+    def __init__(self, leaves: Mapping[Any, Row]) -> None:
+        """`leaves` has, for each variable, `["dim", input, axis]` or `["threads"]`."""
+        self.rows: list[Row] = list(leaves.values())
+        self._numbers: dict[Node, int] = {leaf: number for number, leaf in enumerate(leaves)}
+
+    def add(self, size: Index) -> int:
+        """The row that holds `size`."""
+        if size not in self._numbers:
+            for node in walk(size):
+                if node not in self._numbers:
+                    self._numbers[node] = len(self.rows)
+                    self.rows.append(self._row(node))
+        return self._numbers[size]
+
+    def _row(self, node: Node) -> Row:
+        number = self._numbers.__getitem__
+        match node:
+            case Index(terms):
+                return ["sum", *([factor, *map(number, atoms)] for atoms, factor in terms)]
+            case Div():
+                return ["div", *map(number, node.children)]
+            case Extreme(largest):
+                return ["max" if largest else "min", *map(number, node.children)]
+            case Positive(operand):
+                return ["positive", number(operand)]
+            case _:
+                raise AssertionError(f"{node} does not follow from the shapes of the inputs")
+
+
+def evaluate_rows(
+    rows: Sequence[Row], shapes: Mapping[str, Sequence[int]], threads: int
+) -> list[int]:
+    values: list[int] = []
+    for row in rows:
+        match row:
+            case ["dim", name, axis]:
+                value = int(shapes[name][axis])
+            case ["threads"]:
+                value = threads
+            case ["sum", *terms]:
+                value = sum(n * math.prod(values[at] for at in factors) for n, *factors in terms)
+            case ["div", dividend, divisor]:
+                value = values[dividend] // max(values[divisor], 1)
+            case ["max" | "min" as which, first, second]:
+                value = (max if which == "max" else min)(values[first], values[second])
+            case ["positive", operand]:
+                value = int(values[operand] > 0)
+            case _:
+                raise AssertionError(f"{row} is no formula")
+        values.append(value)
+    return values

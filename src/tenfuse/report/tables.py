@@ -1,0 +1,101 @@
+"""A report for a terminal: the launches with their boundaries, or a profile of the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenfuse.report.figures import Boundary, Figures, Launch
+from tenfuse.report.limits import Limits
+from tenfuse.report.text import counted, format_bytes, format_shapes, printable, table, tally
+
+
+def launch_table(figures: Figures) -> str:
+    rows = [["#", "kernel", "scratch", "traffic", "operators"]] + [
+        [
+            str(number),
+            launch.name,
+            format_bytes(launch.scratch_bytes),
+            format_bytes(launch.traffic_bytes),
+            _operators(launch),
+        ]
+        for number, launch in enumerate(figures.kernels)
+    ]
+    totals = [
+        ["inputs", format_shapes(figures.shapes)],
+        ["launches", f"{len(figures.kernels):,} of {counted(len(figures.by_kernel()), 'kernel')}"],
+        [
+            "workspace",
+            f"{figures.workspace_bytes:,} bytes on {counted(figures.threads, 'thread')} "
+            f"(lower bound {figures.lower_bound_bytes:,})",
+        ],
+        ["traffic", f"{figures.traffic_bytes:,} bytes"],
+    ]
+    parts = [table("><>><", rows), table("<<", totals)]
+    if figures.boundaries:
+        reasons = [["apart", "why"], *map(_reason, figures.boundaries)]
+        parts.insert(1, table("<<", reasons))
+    return "\n\n".join(parts)
+
+
+def profile_table(figures: Figures, limits: Limits) -> str:
+    """The slowest kernel first, with its launches summed."""
+    total = _seconds(figures.kernels)
+
+    def row(name: str, launches: Sequence[Launch], operators: str) -> list[str]:
+        seconds = _seconds(launches)
+        gflops = _ratio(sum(launch.flops for launch in launches) / 1e9, seconds)
+        gbps = _ratio(sum(launch.traffic_bytes for launch in launches) / 1e9, seconds)
+        return [
+            name,
+            str(len(launches)),
+            f"{seconds * 1e3:.3f}",
+            f"{_ratio(seconds, total):.1%}",
+            f"{gflops:.1f}",
+            f"{gflops / limits.gflops:.0%}",
+            f"{gbps:.1f}",
+            f"{gbps / limits.copy_gbps:.0%}",
+            operators,
+        ]
+
+    kernels = sorted(figures.by_kernel().items(), key=lambda item: -_seconds(item[1]))
+    rows = [
+        [
+            "kernel",
+            "launches",
+            "ms",
+            "share",
+            "GFLOP/s",
+            "of limit",
+            "GB/s",
+            "of limit",
+            "operators",
+        ],
+        *(row(name, launches, _operators(launches[0])) for name, launches in kernels),
+        row("all", figures.kernels, ""),
+    ]
+    return (
+        f"{table('<>>>>>>><', rows)}\n\n"
+        f"Limits measured on {counted(limits.threads, 'thread')}: {limits.gflops:.0f} GFLOP/s in "
+        f"float32, {limits.copy_gbps:.0f} GB/s from main memory. Caches are faster."
+    )
+
+
+def _operators(launch: Launch) -> str:
+    if not launch.ops:
+        return "(a copy)"
+    ends = dict.fromkeys([launch.ops[0], launch.ops[-1]])
+    joint = " .. " if len(launch.ops) > 2 else ", "
+    return f"{tally(launch.op_kinds)} ({joint.join(map(printable, ends))})"
+
+
+def _reason(boundary: Boundary) -> list[str]:
+    names = f"{boundary.producer_op} -> {boundary.consumer_op}: {boundary.reason}"
+    return [f"{boundary.producer} | {boundary.consumer}", printable(names)]
+
+
+def _seconds(launches: Sequence[Launch]) -> float:
+    return sum(launch.seconds or 0.0 for launch in launches)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

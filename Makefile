@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest -n 2
 override MODEL := $(value MODEL)
 export MODEL
 
-.PHONY: demo test test-slow test-models lint bench
+.PHONY: demo test test-slow test-models fuzz lint bench
 .NOTPARALLEL:
 
 # make demo MODEL=path/to/model.onnx
@@ -25,6 +25,10 @@ test-slow: $(VENV)/.test
 
 test-models: $(VENV)/.test $(VENV)/.bench
 	$(PYTEST) -m models
+
+# make fuzz ARGS="1000 2000 --asan"
+fuzz: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -m support.fuzz $(or $(ARGS),0 500)
 
 lint: $(VENV)/.test $(VENV)/.dev
 	$(BIN)/ruff check .

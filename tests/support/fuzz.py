@@ -1,0 +1,213 @@
+"""Compile random graphs and check them against NumPy. A failure is shrunk, then printed.
+
+    PYTHONPATH=tests python -m support.fuzz 0 200                 the seeds from 0 up to 200
+    PYTHONPATH=tests python -m support.fuzz 57 --dump /tmp/57     one seed, with its IR and C
+    PYTHONPATH=tests python -m support.fuzz 0 50 --fusion greedy --asan
+
+A seed decides the graph, its calls, the options and the instruction set.
+"""
+
+import argparse
+import faulthandler
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from support.random_graphs import random_graph
+from support.reference import expected_outputs
+from support.shrink import shrink
+
+from tenfuse.ir.graph import Graph
+from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
+from tenfuse.pipeline import compile_graph
+from tenfuse.report import explain
+from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.target import host_target, named_target, runnable_targets
+
+_GUARD_BYTES = 256
+_UNWRITTEN = 0xFB  # No bool, and a huge number in every wider type.
+_MOST_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Case:
+    graph: Graph
+    calls: list
+    options: Options
+    cpu: str
+
+    def __str__(self):
+        signature = self.graph.signature
+        typical = {str(var): size for var, size in signature.typical.items()}
+        calls = [[list(feeds[x.name].shape) for x in signature.inputs] for feeds in self.calls]
+        return f"{self.options} on {self.cpu}\ntypical {typical}, inputs {calls}\n{self.graph}"
+
+
+class WrongResult(AssertionError):
+    pass
+
+
+def random_case(seed, **options):
+    """Neighboring seeds go through every fusion policy with every memory mode."""
+    draw, policies = random.Random(f"options {seed}"), (*FUSION_POLICIES, "greedy", "search")
+    drawn = {
+        "fusion": policies[seed % len(policies)],
+        "memory": (*MEMORY_MODES, "pack")[seed % (len(MEMORY_MODES) + 1)],
+        "threads": draw.choice([1, 2]),
+        "max_ops": draw.choice([None, None, None, None, 2, 4]),
+        "scratch_limit": draw.choice([None, None, None, 0, 256, 2048, 16384]),
+    }
+    cpus = runnable_targets()
+    return Case(*random_graph(seed), Options(**drawn | options), draw.choice([cpus[0], *cpus]))
+
+
+def check(case):
+    """Raise unless every call is right. With TENFUSE_VERIFY, each workspace starts as NaN."""
+    host = host_target()
+    target = host if case.cpu == host.name else named_target(case.cpu)
+    compiled = compile_graph(case.graph, target, case.options)
+    resources = Resources(case.options.threads)
+    executable = Executable(compiled.artifact, resources)
+    for feeds in case.calls:
+        shapes = {name: array.shape for name, array in feeds.items()}
+        _check_call(executable, feeds, expected_outputs(case.graph, feeds), shapes)
+        resources.release()  # A larger workspace that is left over would hide an overrun.
+        report = explain(compiled, shapes, resources.threads)
+        assert report.lower_bound_bytes <= report.workspace_bytes
+        assert report.workspace_bytes == executable.workspace_bytes(shapes)
+
+
+def _check_call(executable, feeds, expected, shapes):
+    given = {name: array.copy() for name, array in feeds.items()}
+    memories = {
+        name: np.full(wanted.array.nbytes + 2 * _GUARD_BYTES, _UNWRITTEN, np.uint8)
+        for name, wanted in expected.items()
+    }
+    guarded = {
+        name: np.ndarray(wanted.array.shape, wanted.array.dtype, memories[name], _GUARD_BYTES)
+        for name, wanted in expected.items()
+    }
+    for out in (guarded, None):
+        outputs = executable.run(given, out)
+        for name, wanted in expected.items():
+            if mismatch := wanted.mismatch(outputs[name]):
+                raise WrongResult(f"{name} {mismatch}, for {shapes}")
+    for name, memory in memories.items():
+        if (np.r_[memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]] != _UNWRITTEN).any():
+            raise WrongResult(f"bytes outside {name} were written, for {shapes}")
+    for name, array in feeds.items():
+        if given[name].tobytes() != array.tobytes():
+            raise WrongResult(f"the input {name} was changed, for {shapes}")
+
+
+def asan_environment():
+    """For a new process, whose every allocation and generated kernel AddressSanitizer watches."""
+    asked = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+    return os.environ | {
+        "CC": "gcc",
+        "LD_PRELOAD": asked.stdout.strip(),
+        "ASAN_OPTIONS": "detect_leaks=0:print_legend=0",
+        "TENFUSE_CFLAGS": "-fsanitize=address -g",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
+
+
+def failure_of(case, quiet=True):
+    """None, or where the case failed and how. A process of its own keeps a crash to itself."""
+    context = multiprocessing.get_context("fork")
+    answer, far_end = context.Pipe(duplex=False)
+
+    def attempt():
+        if quiet:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        faulthandler.enable(sys.__stderr__)
+        signal.alarm(_MOST_SECONDS)
+        try:
+            check(case)
+            far_end.send(None)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+            depth = 0 if isinstance(error, WrongResult) else -6
+            far_end.send((place, traceback.format_exc(depth)[-3000:]))
+
+    process = context.Process(target=attempt)
+    process.start()
+    far_end.close()
+    try:
+        return answer.recv()
+    except EOFError:
+        process.join()
+        timed_out = process.exitcode == -signal.SIGALRM
+        return "timeout" if timed_out else f"death with status {process.exitcode}", ""
+    finally:
+        process.join()
+
+
+def _shrunk(case, place):
+    return shrink(case, lambda smaller: (failure_of(smaller) or [None])[0] == place)
+
+
+def _dump(case, folder):
+    os.environ["TENFUSE_DUMP"] = str(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    failure_of(case)
+    try:
+        kernels = compile_graph(case.graph, named_target(case.cpu), case.options).code.kernels
+        (folder / "kernels.c").write_text("\n".join(kernels.values()))
+    except Exception:
+        print(f"{folder} has the passes before the one that failed")
+    del os.environ["TENFUSE_DUMP"]
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("first", type=int)
+    add("end", type=int, nargs="?")
+    add("--fusion", choices=FUSION_POLICIES)
+    add("--memory", choices=MEMORY_MODES)
+    add("--threads", type=int)
+    add("--cpu", choices=runnable_targets())
+    add("--no-shrink", action="store_true", help="print one line for each failure")
+    add("--dump", type=Path, help="a folder for the IR and the C of the last failure")
+    add("--asan", action="store_true", help="run under AddressSanitizer")
+    arguments = parser.parse_args()
+    if arguments.asan:
+        rest = [word for word in sys.argv[1:] if word != "--asan"]
+        os.execve(sys.executable, [sys.executable, "-m", "support.fuzz", *rest], asan_environment())
+    os.environ["TENFUSE_VERIFY"] = "1"
+    forced = {x: vars(arguments)[x] for x in ("fusion", "memory", "threads") if vars(arguments)[x]}
+    seeds, failed = range(arguments.first, arguments.end or arguments.first + 1), {}
+    for seed in seeds:
+        case = random_case(seed, **forced)
+        case = replace(case, cpu=arguments.cpu or case.cpu)
+        if not (failure := failure_of(case, quiet=False)):
+            continue
+        place, text = failure
+        failed.setdefault(place, []).append(seed)
+        print(f"seed {seed}: {place}: {text.strip().rpartition(chr(10))[2][:200]}", flush=True)
+        # One line of the compiler that raises is one fault, but wrong results have many causes.
+        is_new = len(failed[place]) == 1 or place.startswith(("WrongResult", "death"))
+        if is_new and not arguments.no_shrink and place != "timeout":
+            case = _shrunk(case, place)
+            print(f"{case}\n{(failure_of(case) or failure)[1]}", flush=True)
+        if arguments.dump:
+            _dump(case, arguments.dump)
+    for place, found in failed.items():
+        print(f"{place}: seeds {' '.join(map(str, found))}")
+    print(f"{len(seeds) - sum(map(len, failed.values()))} of {len(seeds)} seeds passed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,110 @@
+"""What a graph must give, and how far rounding may take a right result from that.
+
+The graph is evaluated a few more times, with every node that rounds disturbed by a few units in
+the last place. How far an output then moves sets its tolerance, which is 0 if nothing rounds.
+"""
+
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from tenfuse.expr import Op
+from tenfuse.ir import graph as g
+from tenfuse.ir.evaluate import evaluate_node
+
+_EXACT = {Op.NEG, Op.ABS, Op.MAX, Op.MIN, Op.SELECT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.REM}
+_TRIALS = 3
+_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Expected:
+    array: np.ndarray
+    tolerance: float
+
+    def mismatch(self, actual):
+        """What is wrong with `actual`, or None. NaN and infinities must be where they belong."""
+        wanted = self.array
+        if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
+            return f"is {actual.dtype}{actual.shape}, not {wanted.dtype}{wanted.shape}"
+        if wanted.dtype.kind in "biu":
+            right = actual == wanted
+        else:
+            actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
+            right = np.isclose(actual, wanted, rtol=0, atol=self.tolerance, equal_nan=True)
+        if right.all():
+            return None
+        wrong = np.argwhere(~right)
+        first = tuple(wrong[0].tolist())
+        return (
+            f"is wrong in {len(wrong)} of {wanted.shape} up to {wrong[-1].tolist()}: at "
+            f"{list(first)} it is {actual[first]}, not {wanted[first]} +- {self.tolerance:.1g}"
+        )
+
+
+def rounds(node):
+    """Whether right implementations may differ on this node, given the same operands."""
+    match node.primitive:
+        case g.Elementwise(op) | g.Reduce(op) | g.Scan(op) | g.Scatter(op):
+            return node.dtype.is_float and op is not None and op not in _EXACT
+        case g.Contract():
+            return node.dtype.is_float
+    return False
+
+
+def node_values(graph, feeds, noise=None):
+    """The value of every node, disturbed if `noise` is a random generator."""
+    signature = graph.signature
+    sizes = signature.bind({name: array.shape for name, array in feeds.items()})
+    values, inexact = {}, set()
+    for node in graph.nodes:
+        if isinstance(node.primitive, g.Input):
+            values[node] = feeds[signature.inputs[node.primitive.position].name]
+            continue
+        operands = [values[operand] for operand in node.operands]
+        values[node] = evaluate_node(node, operands, sizes)
+        if rounds(node) or not inexact.isdisjoint(node.operands):
+            inexact.add(node)
+        narrows = isinstance(node.primitive, g.Cast) and node in inexact and node.dtype.is_float
+        if noise and (rounds(node) or narrows):
+            values[node] = _disturbed(node, values[node], operands, sizes, noise)
+    return values
+
+
+def expected_outputs(graph, feeds):
+    values, noise = node_values(graph, feeds), np.random.default_rng(0)
+    trials = [node_values(graph, feeds, noise) for _ in range(_TRIALS)]
+    return {
+        port.name: Expected(
+            values[node], _MARGIN * max(_distance(values[node], trial[node]) for trial in trials)
+        )
+        for port, node in zip(graph.signature.outputs, graph.results, strict=True)
+    }
+
+
+def _disturbed(node, value, operands, sizes, noise):
+    format = ml_dtypes.finfo(value.dtype)
+    scale, places = value, 1 if value.itemsize == 2 else 2
+    with np.errstate(all="ignore"):
+        if not isinstance(node.primitive, g.Elementwise | g.Cast):
+            # A sum errs in proportion to its terms, however much they cancel, and to their count.
+            unsigned = [x if x.dtype.kind == "i" else np.abs(x) for x in operands]
+            scale = evaluate_node(node, unsigned, sizes)
+            terms = operands[0].size / max(value.size, 1)
+            if isinstance(node.primitive, g.Scan):
+                terms = value.shape[node.primitive.axis]
+            places += math.sqrt(terms) / 2
+        scale = np.nan_to_num(np.abs(scale.astype(np.float64)), nan=0, posinf=0)
+        unit = scale * float(format.eps) + float(format.smallest_subnormal) * (scale > 0)
+        shift = noise.choice([-1, 1], value.shape) * noise.uniform(0.6, 1.4, value.shape)
+        return np.asarray(value.astype(np.float64) + unit * places * shift).astype(value.dtype)
+
+
+def _distance(a, b):
+    if a.dtype.kind in "biu":
+        return 0.0
+    with np.errstate(all="ignore"):
+        difference = np.abs(a.astype(np.float64) - b.astype(np.float64))
+    return float(np.max(difference, initial=0, where=np.isfinite(difference)))

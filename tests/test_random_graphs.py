@@ -1,0 +1,76 @@
+"""Random graphs give NumPy's results under every option. `support/fuzz.py` shrinks a failure."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+from support.fuzz import WrongResult, asan_environment, check, random_case
+from support.reference import expected_outputs
+from support.shrink import shrink
+
+from tenfuse.dtypes import DType
+from tenfuse.expr import Op
+from tenfuse.ir import graph as g
+from tenfuse.options import FUSION_POLICIES, MEMORY_MODES
+from tenfuse.target import runnable_targets
+
+QUICK, SLOW, SANITIZED = range(14), range(14, 112), range(112, 124)
+
+
+@pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])
+def test_a_random_graph_gives_what_numpy_gives(seed):
+    check(random_case(seed))
+
+
+@pytest.mark.slow
+def test_no_kernel_touches_memory_that_is_not_its_own():
+    seeds = [str(SANITIZED.start), str(SANITIZED.stop)]
+    command = [sys.executable, "-m", "support.fuzz", *seeds, "--no-shrink"]
+    done = subprocess.run(command, env=asan_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[:4000]
+
+
+@pytest.mark.slow
+def test_the_seeds_cover_every_primitive_and_option_with_tight_tolerances():
+    cases = [random_case(seed) for seed in (*QUICK, *SLOW)]
+    nodes = [node for case in cases for node in case.graph.nodes]
+    assert {type(node.primitive) for node in nodes} == set(get_args(g.Primitive))
+    assert {node.dtype for node in nodes} == set(DType)
+    assert {case.cpu for case in cases} == set(runnable_targets())
+    modes = {(case.options.fusion, case.options.memory) for case in cases}
+    assert len(modes) == len(FUSION_POLICIES) * len(MEMORY_MODES)
+    assert any(x.size == 0 for case in cases for feeds in case.calls for x in feeds.values())
+    shares = [
+        wanted.tolerance / largest
+        for case in cases
+        for wanted in expected_outputs(case.graph, case.calls[0]).values()
+        if wanted.array.dtype == np.float32 and (largest := np.abs(wanted.array).max(initial=0)) > 0
+    ]
+    assert np.median(shares) < 2e-5
+
+
+def has_exp(case):
+    return any(node.primitive == g.Elementwise(Op.EXP) for node in case.graph.nodes)
+
+
+def test_a_failure_shrinks_to_the_node_that_causes_it():
+    case = next(case for case in map(random_case, range(99)) if has_exp(case))
+    small = shrink(case, has_exp)
+    small.graph.verify()
+    assert [node.primitive for node in small.graph.nodes] == [g.Input(0), g.Elementwise(Op.EXP)]
+    assert (len(small.calls), small.options.fusion) == (1, "none")
+
+
+def test_a_slightly_wrong_function_is_caught(monkeypatch):
+    case = shrink(next(case for case in map(random_case, range(99)) if has_exp(case)), has_exp)
+
+    def off(graph, feeds):
+        outputs = expected_outputs(graph, feeds)
+        return {name: replace(x, array=x.array * 1.00001) for name, x in outputs.items()}
+
+    monkeypatch.setattr("support.fuzz.expected_outputs", off)
+    with pytest.raises(WrongResult):
+        check(case)

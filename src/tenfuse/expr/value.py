@@ -14,7 +14,7 @@ import numpy as np
 
 from tenfuse.dtypes import Array, DType, Scalar
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
-from tenfuse.expr.node import Node, walk
+from tenfuse.expr.node import Node, rewrite, walk
 from tenfuse.expr.operators import COMPARISONS, Op, convert
 
 
@@ -195,6 +195,30 @@ def call(op: Op, *operands: Value) -> Value:
 
 def where(test: Index, then: Value, otherwise: Value) -> Value:
     return call(Op.SELECT, from_index(test, DType.BOOL), then, otherwise)
+
+
+def guarded(value: Value, test: Index) -> Value:
+    """`value`, reading nothing where `test` fails."""
+    if test is ONE:
+        return value
+    return rewrite(
+        value,
+        lambda x: load(x.dtype, x.buffer, x.index, x.guard * test) if isinstance(x, Load) else None,
+    )
+
+
+def only_if(test: Index, value: Value, otherwise: Value) -> Value:
+    """Like `where`, but `value` is read only where `test` holds."""
+    value = guarded(value, test)
+    if isinstance(unconverted(value), Load) and otherwise is const(0, value.dtype):
+        return value
+    return where(test, value, otherwise)
+
+
+def unconverted(value: Value) -> Value:
+    while isinstance(value, Convert):
+        value = value.operand
+    return value
 
 
 def axis(name: str, extent: Index | int) -> Var:

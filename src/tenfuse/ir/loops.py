@@ -99,6 +99,15 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Pointer:
+    """Names, as a buffer to read, the `count` elements from `place` on: zeros if its guard fails."""
+
+    name: str
+    place: Load
+    count: int
+
+
+@dataclass(frozen=True)
 class Prefetch:
     """A hint. The place need not be in bounds."""
 
@@ -154,7 +163,9 @@ class TransposeBlock:
     origin_stride: Index
 
 
-Statement = Define | Let | Assign | Store | Prefetch | For | If | Phase | SortRow | TransposeBlock
+Statement = (
+    Define | Let | Assign | Store | Pointer | Prefetch | For | If | Phase | SortRow | TransposeBlock
+)
 Body = tuple[Statement, ...]
 
 
@@ -182,6 +193,7 @@ class Kernel:
     overwrites: tuple[tuple[str, str], ...] = ()
     offsets: Mapping[str, Index] = field(default_factory=dict)
     scratch_bytes: Index = ZERO
+    notes: tuple[str, ...] = ()  # how it is scheduled, for reports
 
     def __str__(self) -> str:
         parameters = ", ".join(
@@ -195,6 +207,7 @@ class Kernel:
 
     def verify(self) -> None:
         buffers = {p.name for p in self.parameters} | {block.name for block in self.scratch}
+        buffers |= {x.name for x in statements(self.body) if isinstance(x, Pointer)}
         read_only = {p.name for p in self.parameters if not p.written}
         for statement in statements(self.body):
             expect(buffers.issuperset(touched(statement)), f"{self.name}: unknown buffer")

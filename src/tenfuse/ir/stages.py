@@ -14,7 +14,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tenfuse.dtypes import Array, DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Shape, Var, constant, product, substitute, total
+from tenfuse.expr import (
+    ONE,
+    ZERO,
+    Index,
+    Op,
+    Shape,
+    Var,
+    constant,
+    product,
+    rewrite,
+    substitute,
+    total,
+)
 from tenfuse.expr.value import Apply, Load, Value
 from tenfuse.ir.signature import Signature, expect
 
@@ -144,6 +156,16 @@ class Stage:
             }
         )
 
+    def reindexed(self, tensor: str, change: Callable[[Shape], Shape]) -> Stage:
+        """The stage after `tensor` got other axes: `change` turns an old index into the new one."""
+
+        def rule(node: object) -> Value | None:
+            if isinstance(node, Load) and node.buffer == tensor:
+                return Load(node.dtype, tensor, change(node.index), node.guard)
+            return None
+
+        return self.transform(lambda value: rewrite(value, rule))
+
     def __str__(self) -> str:
         axes = ", ".join(f"{axis}<{axis.extent}" for axis in self.axes)
         how = "" if isinstance(self.kind, Map) else f"{self.kind} of "
@@ -198,6 +220,11 @@ class Stages:
             | {name: constant(array.nbytes) for name, array in self.constants.items()}
             | {stage.name: product(stage.shape) * stage.dtype.bytes for stage in self.stages}
         )
+
+    def iterations(self, stage: Stage) -> int:
+        """How often the stage's body is evaluated at the typical sizes."""
+        axes = (*stage.axes, *stage.inner_axes)
+        return product(map(extent, axes)).evaluate(self.signature.typical)
 
     def home(self, stage: Stage) -> Home:
         return self.homes.get(stage.name) or Home(stage.name, ZERO, row_major(stage.shape))

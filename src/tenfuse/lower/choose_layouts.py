@@ -1,0 +1,107 @@
+"""Give each tensor the order of axes in which it is stored.
+
+- A contraction with constant weights stores the weights' axes last, where the vector lanes go.
+  For a convolution that is channels last.
+- Another contraction keeps its last axis, and orders the rest as its first reader runs over them.
+- Any other stage follows its largest operand, so a transpose costs nothing until an output.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tenfuse.expr import Index, Var
+from tenfuse.expr.value import Load, unconverted
+from tenfuse.ir.stages import Stage, Stages, extent
+
+# Every free size counts as this, so that an axis that is typically 1 still has its place.
+_GENERIC_SIZE = 1000
+
+
+def choose_layouts(program: Stages) -> Stages:
+    sizes = dict.fromkeys(program.signature.typical, _GENERIC_SIZE)
+    stages = {stage.name: stage for stage in program.stages}
+    homes = dict(program.homes)
+
+    def reorder(stage: Stage, axes: Sequence[Var]) -> None:
+        if tuple(axes) == stage.axes:
+            return
+        order = [stage.axes.index(axis) for axis in axes]
+        stages[stage.name] = replace(stage, axes=tuple(axes)).numbered()
+        for number in program.readers[stage.name]:
+            reader = program.stages[number].name
+            stages[reader] = stages[reader].reindexed(
+                stage.name, lambda index: tuple(index[n] for n in order)
+            )
+        if home := homes.get(stage.name):
+            homes[stage.name] = replace(home, strides=tuple(home.strides[n] for n in order))
+
+    free: dict[str, None] = {}
+    for name in stages:
+        stage = stages[name]
+        if not stage.fusible:
+            continue
+        if weights := _weight_axes(stage, program):
+            shared = frozenset.intersection(*(factor.variables for factor in stage.factors))
+            reorder(stage, sorted(stage.axes, key=lambda a: (a in weights) * (2 - (a in shared))))
+        elif stage.factors:
+            free[name] = None
+        elif operands := [x for x in stage.loads if x.buffer not in program.constants]:
+            largest = max(
+                operands,
+                key=lambda x: (_elements(x, sizes), x.buffer in stages, x.buffer not in free),
+            )
+            reorder(stage, _following(stage.axes, _strides(largest, stages, sizes)))
+            if largest.buffer in free:
+                free[name] = None
+    for name in reversed(free):
+        if readers := program.readers[name]:
+            reader = stages[program.stages[readers[0]].name]
+            reorder(stages[name], _as_read(stages[name], reader))
+    return replace(program, stages=tuple(stages.values()), homes=homes)
+
+
+def _weight_axes(stage: Stage, program: Stages) -> frozenset[Var]:
+    for factor in reversed(stage.factors):
+        if isinstance(load := unconverted(factor), Load) and load.buffer in program.constants:
+            return load.variables & frozenset(stage.axes)
+    return frozenset()
+
+
+def _elements(load: Load, sizes: Mapping[Var, int]) -> int:
+    return math.prod(extent(x).evaluate(sizes) for x in load.variables if x.extent is not None)
+
+
+def _strides(load: Load, stages: Mapping[str, Stage], sizes: Mapping[Var, int]) -> dict[Var, int]:
+    """Roughly how far a step of each variable moves the load."""
+    dims = (
+        [dim.evaluate(sizes) for dim in stages[load.buffer].shape] if load.buffer in stages else []
+    )
+    strides: dict[Var, int] = {}
+    for position, index in enumerate(load.index):
+        for monomial, coefficient in index.terms:
+            fixed = tuple(atom for atom in monomial if atom.variables <= sizes.keys())
+            step = abs(Index(((fixed, coefficient),)).evaluate(sizes))
+            for variable in frozenset[Var]().union(*(atom.variables for atom in monomial)):
+                stride = step * math.prod(dims[position + 1 :])
+                strides[variable] = max(strides.get(variable, 0), stride)
+    return strides
+
+
+def _following(axes: Sequence[Var], strides: Mapping[Var, int]) -> list[Var]:
+    """By falling stride. An axis that the operand lacks stays behind the one before it."""
+    keys, key = {}, math.inf
+    for axis in axes:
+        keys[axis] = key = strides.get(axis, key)
+    return sorted(axes, key=lambda axis: -keys[axis])
+
+
+def _as_read(stage: Stage, reader: Stage) -> list[Var]:
+    loops = [*reader.axes, *reader.inner_axes]
+    index = next(load.index for load in reader.loads if load.buffer == stage.name)
+    if not all(i.variable in loops for i in index):
+        return list(stage.axes)
+    depth = {axis: loops.index(i.variable) for axis, i in zip(stage.axes, index, strict=True)}  # type: ignore[arg-type]
+    return [*sorted(stage.axes[:-1], key=depth.__getitem__), *stage.axes[-1:]]

@@ -1,0 +1,50 @@
+"""Let a stage that reads few elements of a map compute just those.
+
+    p[i, j] = x[i, j] - m[i];  y[i] = p[i, label[i]]   ->   y[i] = x[i, label[i]] - m[i]
+
+The map stays if it has other readers. Operators round the same wherever they are computed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenfuse.expr import Index, product, rewrite, substitute, walk
+from tenfuse.expr.value import InRange, Load, Value, const, guarded, only_if
+from tenfuse.ir.stages import Map, Stage, Stages
+
+_FEWER = 4
+_LARGEST_BODY = 200
+
+
+def recompute_samples(program: Stages) -> Stages:
+    stages: dict[str, Stage] = {}
+    for stage in program.stages:
+        while isinstance(stage.kind, Map) and (found := _sampled(stage, stages, program)):
+            load, producer = found
+            body = rewrite(stage.body, {load: _recomputed(load, producer)}.get)
+            sources = {producer.source} if producer.source is not None else set()
+            stage = replace(stage, body=body, views=stage.views | producer.views | sources)
+        stages[stage.name] = stage
+    return replace(program, stages=tuple(stages.values())).pruned()
+
+
+def _sampled(stage: Stage, stages: dict[str, Stage], program: Stages) -> tuple[Load, Stage] | None:
+    for load in stage.loads:
+        producer = stages.get(load.buffer)
+        if producer is None or not isinstance(producer.kind, Map):
+            continue
+        # A range check lives on in the guards of the map's own loads, so it must have one.
+        if (
+            0 < program.iterations(stage) * _FEWER <= program.iterations(producer)
+            and any(x.guard.value == 1 for x in producer.loads)
+            and sum(1 for _ in walk(stage.body)) < _LARGEST_BODY
+        ):
+            return load, producer
+    return None
+
+
+def _recomputed(load: Load, producer: Stage) -> Value:
+    value = substitute(producer.body, dict(zip(producer.axes, load.index, strict=True)))
+    tests: list[Index] = [a.index for a in load.guard.atoms if not isinstance(a, InRange)]
+    return only_if(product(tests), guarded(value, load.guard), const(0, value.dtype))

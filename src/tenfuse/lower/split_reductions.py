@@ -1,0 +1,49 @@
+"""Give the threads work in a long reduction with few results, by reducing in two steps.
+
+    s = sum over i, j of x[i, j]   ->   p[i] = sum over j of x[i, j];  s = sum over i of p[i]
+
+The first step can then share a kernel with the reduction's producers.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tenfuse.expr import constant, product
+from tenfuse.expr.value import load
+from tenfuse.ir.stages import Reduce, Stage, Stages, extent, indices
+from tenfuse.lower.split_axes import split_axis
+
+_FEW_RESULTS = 4
+_LONG = 1 << 15
+_SHORTEST_PART = 256
+
+
+def split_reductions(program: Stages) -> Stages:
+    return replace(program, stages=tuple(x for s in program.stages for x in _steps(s, program)))
+
+
+def _steps(stage: Stage, program: Stages) -> list[Stage]:
+    typical = program.signature.typical
+    if not isinstance(stage.kind, Reduce) or program.iterations(stage) < _LONG:
+        return [stage]
+    if product(stage.shape).evaluate(typical) >= _FEW_RESULTS:
+        return [stage]
+    last = stage.inner_axes[-1]
+    length = extent(last).value or 0
+    if length >= _LONG:
+        sizes = range(math.isqrt(length) * 8, _SHORTEST_PART, -1)
+        if factors := [size for size in sizes if length % size == 0]:
+            stage = split_axis(stage, last, constant(max(factors, key=lambda size: size & -size)))
+    kind = stage.kind
+    assert isinstance(kind, Reduce)
+    for count in reversed(range(1, len(kind.axes))):
+        outer, inner = kind.axes[:count], kind.axes[count:]
+        if product(map(extent, inner)).evaluate(typical) >= _SHORTEST_PART:
+            axes = (*stage.axes, *outer)
+            first = replace(stage, name=f"{stage.name}p", axes=axes, kind=replace(kind, axes=inner))
+            partial = load(stage.dtype, first.name, indices(axes))
+            second = replace(stage, kind=replace(kind, axes=outer), body=partial)
+            return [first.numbered(), second.numbered()]
+    return [stage]

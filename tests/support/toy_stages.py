@@ -8,6 +8,7 @@ from tenfuse.expr import ZERO, Op, as_index, size
 from tenfuse.expr.value import axis, call, const, load
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.fuse_stages import fuse_stages
+from tenfuse.fusion.partition import sort_groups
 from tenfuse.ir.signature import Port, Signature, Source, Symbol
 from tenfuse.ir.stages import Map, Stage, Stages
 from tenfuse.options import Options
@@ -61,6 +62,7 @@ class ToyScheduler:
     def __init__(self, program, judge=None):
         self.program = program
         self.judge = judge
+        self.target, self.options, self.threads = "toy", Options(), 1
         self.stages_seen = 0
 
     def assess(self, group):
@@ -95,3 +97,18 @@ def spelled(program, groups):
 
 def kernels(program, policy, judge=None, **options):
     return spelled(program, fused(program, policy, judge, **options).groups)
+
+
+def every_plan(check):
+    """By brute force, each division of the stages into connected groups that has an order."""
+    divisions = [[]]
+    for stage in range(check.flow.size):
+        divisions = [
+            [*(other for other in groups if other != group), group | {stage}]
+            for groups in divisions
+            for group in (*groups, frozenset())
+        ]
+    for groups in divisions:
+        connected = all(len(check.flow.pieces(group)) == 1 for group in groups)
+        if connected and sort_groups(check.flow, groups, min) is not None:
+            yield groups

@@ -7,7 +7,7 @@ no cycle, and `max_ops`. Every answer is kept, since policies ask the same quest
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from tenfuse.fusion.partition import Dataflow, Group, Partition
@@ -56,6 +56,10 @@ class Check:
             total += verdict
         return total
 
+    def passed(self) -> list[tuple[Group, float]]:
+        """Every group that has passed so far, with its seconds."""
+        return [(g, v) for g, v in self._verdicts.items() if not isinstance(v, Refusal)]
+
     def refusal(self, partition: Partition, first: Group, second: Group) -> Refusal | None:
         """The whole check, for two groups of `partition`."""
         if self.flow.touched(first).isdisjoint(self.flow.touched(second)):
@@ -64,6 +68,21 @@ class Check:
             return MakesCycle(self.names(between[0]))
         verdict = self.verdict(first | second)
         return verdict if isinstance(verdict, Refusal) else None
+
+    def fault(self, plan: Sequence[Group]) -> str | None:
+        """What is wrong with a whole plan, given in its order of execution."""
+        if sorted(stage for group in plan for stage in group) != list(range(self.flow.size)):
+            return "a stage is in no group, or in two"
+        done: set[int] = set()
+        for group in plan:
+            done |= group
+            if any(p not in done for stage in group for p in self.flow.producers[stage]):
+                return f"group {sorted(group)} runs before what it reads"
+            if len(self.flow.pieces(group)) != 1:
+                return f"group {sorted(group)} is not held together by common tensors"
+            if isinstance(verdict := self.verdict(group), Refusal):
+                return f"group {sorted(group)} is refused: {verdict}"
+        return None
 
     def names(self, group: Group) -> tuple[str, ...]:
         """The user's names for the operators in `group`."""

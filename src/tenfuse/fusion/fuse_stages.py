@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tenfuse.fusion.check import Check
+from tenfuse.fusion.exact import solve_exactly
 from tenfuse.fusion.greedy import fuse_greedily, fuse_operators
+from tenfuse.fusion.measure import Timer, measure
 from tenfuse.fusion.partition import Group
 from tenfuse.fusion.search import search
 from tenfuse.ir.signature import expect
@@ -42,20 +44,26 @@ class Fusion:
         )
 
     def verify(self) -> None:
-        flow = self.check.flow
-        members = sorted(stage for group in self.groups for stage in group)
-        expect(members == list(range(flow.size)), "a stage is in no group, or in two")
-        done: set[int] = set()
-        for group in self.groups:
-            done |= group
-            ready = all(producer in done for stage in group for producer in flow.producers[stage])
-            expect(ready, f"group {sorted(group)} runs before what it reads")
-            expect(len(flow.pieces(group)) == 1, f"group {sorted(group)} has no common tensor")
-            verdict = self.check.verdict(group)
-            expect(isinstance(verdict, float | int), f"group {sorted(group)} is refused: {verdict}")
+        fault = self.check.fault(self.groups)
+        expect(fault is None, str(fault))
 
 
-def fuse_stages(program: Stages, scheduler: Scheduler, options: Options) -> Fusion:
+def fuse_stages(
+    program: Stages, scheduler: Scheduler, options: Options, timer: Timer | None = None
+) -> Fusion:
+    """Only `measure` needs `timer`."""
     check = Check(program, scheduler, options.max_ops)
-    policy = {"none": fuse_operators, "greedy": fuse_greedily}.get(options.fusion, search)
-    return Fusion(tuple(policy(check).ordered()), None, check)
+    proven = None
+    match options.fusion:
+        case "none":
+            partition = fuse_operators(check)
+        case "greedy":
+            partition = fuse_greedily(check)
+        case "search":
+            partition = search(check)
+        case "exact":
+            partition, proven = solve_exactly(check)
+        case _:
+            assert timer is not None
+            partition = measure(check, timer)
+    return Fusion(tuple(partition.ordered()), proven, check)

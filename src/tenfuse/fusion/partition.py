@@ -83,6 +83,9 @@ class Partition:
                 found.add(group)
         return [group for group in passed if group in found]
 
+    def allows(self, old: Collection[Group], new: Collection[Group]) -> bool:
+        return sort_groups(self.flow, [*new, *self._passed(old)], max) is not None
+
     def replace(self, old: Collection[Group], new: Collection[Group]) -> bool:
         """Regroup the stages of `old` as `new`, unless that makes a cycle."""
         order = sort_groups(self.flow, [*new, *self._passed(old)], max)

@@ -13,6 +13,7 @@ its own symbol, and a broadcast dim may turn out to be 1.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,10 +24,11 @@ import numpy as np
 
 from tenfuse import expr
 from tenfuse.dtypes import Array, DType, Scalar
-from tenfuse.errors import ModelError
+from tenfuse.errors import ModelError, UnsupportedError
 from tenfuse.expr import ONE, ZERO, Index, Size, Var, as_index
 from tenfuse.expr.index import Atom
 from tenfuse.expr.operators import convert
+from tenfuse.frontends.limits import MAX_ELEMENTS, MAX_RANK
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import graph as g
 from tenfuse.ir.signature import Check, Port, Signature, Source, Symbol
@@ -52,6 +54,7 @@ class Builder:
         self._named: dict[str, Index] = {}
         self._checks: dict[Index, Check] = {}
         self._equal: dict[Atom, Index] = {}
+        self._resolutions: dict[Index, Index] = {}
         self._sources: list[Source] = []
         self._source: int | None = None
 
@@ -75,6 +78,7 @@ class Builder:
         """A node, or the same one made earlier. The caller has checked that it is well typed."""
         parts = primitive, tuple(x.node for x in operands), dtype, tuple(map(as_index, shape))
         if parts not in self._nodes:
+            self._check_limits(parts[-1])
             self._nodes[parts] = g.Node(*parts, self._source)
         return Tensor(self, self._nodes[parts])
 
@@ -114,12 +118,26 @@ class Builder:
 
     def resolve(self, size: Size) -> Index:
         """`size` in the light of the equalities learned so far."""
-        index = as_index(size)
-        while self._equal and index.atoms:
-            index, before = expr.rewrite(index, self._equal.get), index
-            if index is before:
-                break
-        return index
+        index = given = as_index(size)
+        if not self._equal or not index.atoms:
+            return index
+        if given not in self._resolutions:
+            while (simpler := expr.rewrite(index, self._equal.get)) is not index:
+                index = simpler
+            self._resolutions[given] = index
+        return self._resolutions[given]
+
+    def usually_at_most(self, a: Size, b: Size) -> bool:
+        """Whether a <= b is provable, if need be by assuming that no axis is empty."""
+        slack = self.resolve(as_index(b) - a)
+        if expr.at_most(0, slack):
+            return True
+        nonempty = expr.substitute(slack, {var: var.index + 1 for var in slack.variables})
+        symbols = {symbol.var for symbol in self._symbols}
+        if self.general or not slack.variables <= symbols or not expr.at_most(0, nonempty):
+            return False
+        self.require(expr.less(-1, slack), "an axis is empty", assumption=True)
+        return True
 
     def require(self, test: Index, message: str, *details: Size, assumption: bool = False) -> None:
         """Check `test` before each call. `message` has a `{}` for each of up to two details."""
@@ -143,6 +161,7 @@ class Builder:
             atom = gone.atoms[0] if gone.atoms else None
             if atom and atom.index is gone and atom not in expr.walk(kept):
                 self._equal[atom] = kept
+                self._resolutions.clear()
                 return kept
         return min(a, b, key=lambda size: len(str(size)))
 
@@ -177,6 +196,12 @@ class Builder:
         )
         results = tuple(final[x.node] for x in outputs.values())
         return g.Graph(signature, tuple(final.values()), results)
+
+    def _check_limits(self, shape: expr.Shape) -> None:
+        if len(shape) > MAX_RANK:
+            raise UnsupportedError(self.blame(f"a tensor has more than {MAX_RANK} axes"))
+        if math.prod(dim.value or 1 for dim in shape) > MAX_ELEMENTS:
+            raise UnsupportedError(self.blame(f"a tensor of shape {list(shape)} is too large"))
 
     def _free_dim(self, spec: str | Dim | None, place: str, leads: bool) -> Index:
         dim = Dim(spec) if isinstance(spec, str) else spec or Dim("")

@@ -107,7 +107,8 @@ def fixed(builder: Builder, size: Index, what: str) -> int:
 
 def as_sizes(x: Tensor) -> Tensor:
     """`x` without the arithmetic that made it, if it is a tensor of symbolic sizes."""
-    known = None if x.dtype.is_float else _work_out(x.builder, x.node)
+    count = math.prod(MAX_NUMBERS if dim.value is None else dim.value for dim in x.shape)
+    known = None if x.dtype.is_float or count > MAX_SIZES else _work_out(x.builder, x.node)
     if known is None or known.dtype != object:
         return x
     wide = x.builder.sizes(known)

@@ -1,0 +1,1 @@
+"""Passes from a graph to an equal graph that costs less."""

@@ -4,8 +4,9 @@
     def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor: ...
 
 Inputs arrive by position, and one that is left out is None. Attributes arrive by keyword, as
-numbers, str, tuples of those, or arrays. A node with an attribute that the function does not name
-is refused, since ignoring it could run wrong. A keyword named `call` receives the `Call`.
+numbers, str, arrays, `Subgraph`, or tuples of those. A node with an attribute that the function
+does not name is refused, since ignoring it could run wrong. A keyword named `call` receives the
+`Call`. An input's annotation says what it may be: `Tensor`, `TensorList`, `None` or any `Value`.
 
 The function returns a tensor or a sequence of them. Results beyond the node's outputs are
 dropped, and one that `call.wants` does not ask for may be None.
@@ -16,6 +17,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -76,8 +78,15 @@ class Definition:
         except TypeError as error:
             raise call.builder.error(f"the inputs or attributes do not fit: {error}") from error
         for name, argument in bound.arguments.items():
-            if argument is None and "None" not in str(parameters[name].annotation):
-                raise call.builder.error(f"the input {name!r} is missing")
+            parameter = parameters[name]
+            if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+                continue
+            accepted = re.findall(r"\w+", str(parameter.annotation))
+            for value in argument if parameter.kind is parameter.VAR_POSITIONAL else [argument]:
+                if value is None and "None" not in accepted:
+                    raise call.builder.error(f"the input {name!r} is missing")
+                if value is not None and {type(value).__name__, "Value"}.isdisjoint(accepted):
+                    raise call.builder.error(f"the input {name!r} is the wrong kind of value")
         results = self.function(*inputs, **keywords)
         return list(results) if isinstance(results, list | tuple) else [results]
 

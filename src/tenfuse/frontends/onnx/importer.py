@@ -1,0 +1,128 @@
+"""From a model and the user's `shapes=`, `outputs=` and `constants=` to a graph."""
+
+from __future__ import annotations
+
+import difflib
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+import onnx
+from numpy.typing import ArrayLike
+
+from tenfuse.errors import InputError, ModelError, UnsupportedError
+from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.known import NeedsShapes
+from tenfuse.frontends.onnx import ports
+from tenfuse.frontends.onnx.model_file import ModelFile, Source
+from tenfuse.frontends.onnx.problems import Problem, Problems
+from tenfuse.frontends.onnx.structure import needed_nodes
+from tenfuse.frontends.onnx.translate import Mark, Scope, Translator, initializers, opsets_of
+from tenfuse.frontends.onnx.values import TensorList
+from tenfuse.frontends.tensor import Tensor
+from tenfuse.ir.graph import Graph
+
+
+def import_onnx(
+    source: Source | ModelFile,
+    shapes: ports.Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    general: bool = False,
+) -> Graph:
+    """With `outputs`, the inputs that those do not depend on are dropped.
+
+    An output that is a sequence becomes `name[0]`, `name[1]` and so on. An initializer that is
+    also listed as an input is a constant, unless `shapes` names it.
+    """
+    result = _translate(source, shapes, outputs, constants, general)
+    if isinstance(result, Problems):
+        raise result.error()
+    return result
+
+
+def list_problems(
+    source: Source | ModelFile,
+    shapes: ports.Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+) -> list[Problem]:
+    """All that keeps a valid model from being imported."""
+    result = _translate(source, shapes, outputs, constants, general=False)
+    return result.listed() if isinstance(result, Problems) else []
+
+
+def _translate(
+    source: Source | ModelFile,
+    shapes: ports.Shapes | None,
+    outputs: Sequence[str] | None,
+    constants: Mapping[str, ArrayLike] | None,
+    general: bool,
+) -> Graph | Problems:
+    for option, given in (("shapes=", shapes), ("constants=", constants)):
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{option} must be a dict by input name, not {type(given).__name__}")
+    file = source if isinstance(source, ModelFile) else ModelFile(source)
+    graph, builder = file.proto.graph, Builder(general=general)
+    if not file.proto.opset_import:
+        raise ModelError(
+            f"{file.name} names no opset, so it is cut off or damaged. Fetch it again."
+        )
+    translator, wanted = Translator(file, builder), _wanted(graph, outputs)
+    scope = Scope(ChainMap(initializers(graph)), opsets_of(file.proto.opset_import))
+    _add_inputs(translator, scope, shapes or {}, constants or {}, outputs and wanted)
+    values = translator.run(graph.node, scope, wanted)
+    if values is None:
+        return translator.problems
+    results: dict[str, Tensor] = {}
+    for name, value in zip(wanted, values, strict=True):
+        if isinstance(value, TensorList):
+            results |= {f"{name}[{position}]": item for position, item in enumerate(value.items)}
+        elif isinstance(value, Tensor):
+            results[name] = value
+    return builder.finish(results)
+
+
+def _add_inputs(
+    translator: Translator,
+    scope: Scope,
+    shapes: ports.Shapes,
+    constants: Mapping[str, ArrayLike],
+    only_for: Sequence[str] | None,
+) -> None:
+    graph, builder, names = translator.file.proto.graph, translator.builder, scope.names
+    listed = {port.name: port for port in graph.input}
+    in_order = sorted(listed, key=lambda name: name in names)
+    ports.require_names("shapes=", shapes, in_order)
+    ports.require_names("constants=", constants, in_order)
+    dims = ports.input_dims(graph.input, shapes)
+    read = needed_nodes(graph.node, only_for, listed)[1] if only_for else listed
+    for name, port in listed.items():
+        try:
+            if name in constants:
+                names[name] = builder.constant(ports.constant_input(port, constants[name]))
+            elif name in read and (name not in names or name in shapes):
+                dtype = ports.declared_type(port)
+                if (shape := dims[name]) is None:
+                    raise NeedsShapes([name], "the rank of an input")
+                names[name] = builder.input(name, dtype, shape)
+        except UnsupportedError as error:
+            translator.problems.add(error)
+            names[name] = Mark.BLOCKED
+
+
+def _wanted(graph: onnx.GraphProto, outputs: Sequence[str] | None) -> list[str]:
+    if outputs is None:
+        if not graph.output:
+            raise ModelError("the model has no outputs. Name the values to keep with outputs=.")
+        return [port.name for port in graph.output]
+    listed = list(outputs) if isinstance(outputs, list | tuple) else []
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise InputError(f"outputs= must be a list of one or more names, not {outputs!r}")
+    names = {name for node in graph.node for name in node.output if name}
+    names.update(initializers(graph), (port.name for port in graph.input))
+    for name in listed:
+        if name not in names:
+            close = difflib.get_close_matches(name, sorted(names), n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise InputError(f"outputs= names {name!r}, but the model has no such value.{hint}")
+    return listed

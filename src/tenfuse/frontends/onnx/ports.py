@@ -1,0 +1,112 @@
+"""A model's inputs, as the file declares them and as `shapes=` and `constants=` amend them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+
+from tenfuse.dtypes import Array, DType
+from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.frontends.builder import DimSpec
+from tenfuse.frontends.onnx.registry import element_type
+from tenfuse.options import Dim
+
+Shapes = Mapping[str, Sequence[DimSpec]]
+
+# Exporters write these for a dimension that they know nothing about.
+_ANONYMOUS = ("", "?", "None")
+
+
+def declared_dims(port: onnx.ValueInfoProto) -> list[DimSpec] | None:
+    """None if the file leaves the rank open."""
+    if not port.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (None if dim.dim_param in _ANONYMOUS else str(dim.dim_param))
+        for dim in port.type.tensor_type.shape.dim
+    ]
+
+
+def declared_type(port: onnx.ValueInfoProto) -> DType:
+    if (kind := port.type.WhichOneof("value")) != "tensor_type":
+        kind = (kind or "unknown_type").replace("_", " ")
+        raise UnsupportedError(f"the input {port.name!r} is of {kind}, and only tensors can be fed")
+    try:
+        return element_type(port.type.tensor_type.elem_type)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the input {port.name!r}: {error}") from error
+
+
+def input_dims(
+    ports: Sequence[onnx.ValueInfoProto], shapes: Shapes
+) -> dict[str, list[DimSpec] | None]:
+    """What `shapes` says of a named dimension holds for the inputs that it leaves out, too."""
+    dims = {port.name: declared_dims(port) for port in ports}
+    renamed: dict[DimSpec, DimSpec] = {}
+    for name, given in shapes.items():
+        declared, dims[name] = dims[name], (specs := _checked(name, given))
+        if declared is None:
+            continue
+        if len(declared) != len(specs) or any(
+            isinstance(old, int) and isinstance(new, int) and old != new
+            for old, new in zip(declared, specs, strict=True)
+        ):
+            raise InputError(f"shapes= gives {specs} for {name!r}, but the model takes {declared}")
+        for axis, old in enumerate(declared):
+            if specs[axis] is None:
+                specs[axis] = old
+            elif isinstance(old, str):
+                renamed.setdefault(old, specs[axis])
+    described: dict[DimSpec, DimSpec] = {
+        dim.name: dim for specs in dims.values() for dim in specs or () if isinstance(dim, Dim)
+    }
+    for name, listed in dims.items():
+        if listed is not None:
+            listed = listed if name in shapes else [renamed.get(dim, dim) for dim in listed]
+            dims[name] = [described.get(dim, dim) for dim in listed]
+    return dims
+
+
+def constant_input(port: onnx.ValueInfoProto, given: ArrayLike) -> Array:
+    """A private copy of `given`, in the input's type."""
+    dtype, what = declared_type(port), f"constants= for {port.name!r}"
+    try:
+        value = np.asarray(given)
+        with np.errstate(all="ignore"):
+            array = value.astype(dtype.numpy)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{what} is not an array of {dtype.numpy}") from error
+    if value.dtype.kind in "USOc" or not (dtype.is_float or np.array_equal(array, value)):
+        raise InputError(f"{what} has values that {dtype.numpy} cannot hold")
+    if (dims := declared_dims(port)) is None:
+        return array
+    if array.ndim == 0 and all(dim == 1 for dim in dims):
+        return array.reshape((1,) * len(dims))
+    if len(dims) != array.ndim or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, array.shape, strict=True)
+    ):
+        raise InputError(f"{what} has the shape {list(array.shape)}, but the model takes {dims}")
+    return array
+
+
+def require_names(option: str, names: Iterable[str], inputs: Sequence[str]) -> None:
+    for name in names:
+        if name not in inputs:
+            listed = ", ".join(map(repr, inputs[:20])) or "none"
+            raise InputError(f"{option} names {name!r}, but the inputs are {listed}")
+
+
+def _checked(name: str, given: object) -> list[DimSpec]:
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        dims = [int(dim) if isinstance(dim, Integral) else dim for dim in given]
+        if all(d >= 0 if isinstance(d, int) else isinstance(d, str | Dim | None) for d in dims):
+            return [None if dim in _ANONYMOUS else dim for dim in dims]
+    raise InputError(
+        f"shapes= gives {given!r} for {name!r}. Give a tuple of sizes, names and tenfuse.Dim."
+    )

@@ -1,0 +1,73 @@
+"""Decide comparisons of positions and sizes from their ranges.
+
+    iota(n) >= 0   ->   true        iota(n) + m < m + n   ->   true
+
+Exporters build attention masks from such tests. Only int64 is followed, and only while its
+bounds stay far from where it would wrap.
+"""
+
+from __future__ import annotations
+
+from tenfuse import expr
+from tenfuse.dtypes import DType
+from tenfuse.expr import ZERO, Index, Op, as_index
+from tenfuse.expr.operators import COMPARISONS
+from tenfuse.ir import graph as g
+from tenfuse.optimize.rewriting import Rewriter, op_of
+
+Bounds = tuple[Index, Index]
+
+_LARGEST_COEFFICIENT = 1 << 12
+_LARGEST_NUMBER = 1 << 48
+_DEEPEST = 24
+
+
+def decide_comparison(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """a < b is true when a's largest is below b's smallest, and so on for each comparison."""
+    if (op := op_of(node)) not in COMPARISONS:
+        return None
+    a, b = (_bounds(rewriter, x, _DEEPEST) for x in node.operands)
+    if a is None or b is None:
+        return None
+    below, above = expr.at_most(a[1] + 1, b[0]), expr.at_most(b[1] + 1, a[0])
+    at_most, at_least = expr.at_most(a[1], b[0]), expr.at_most(b[1], a[0])
+    true, false = {
+        Op.LT: (below, at_least),
+        Op.LE: (at_most, above),
+        Op.EQ: (at_most and at_least, below or above),
+        Op.NE: (below or above, at_most and at_least),
+    }[op]
+    return rewriter.full(node, true) if true or false else None
+
+
+def _bounds(rewriter: Rewriter, node: g.Node, depth: int) -> Bounds | None:
+    if node.dtype is not DType.INT64 or not depth:
+        return None
+    if node not in rewriter.bounds:
+        bounds = _work_out(rewriter, node, depth - 1)
+        rewriter.bounds[node] = bounds if bounds and all(map(_cannot_wrap, bounds)) else None
+    return rewriter.bounds[node]
+
+
+def _work_out(rewriter: Rewriter, node: g.Node, depth: int) -> Bounds | None:
+    match node.primitive:
+        case g.Iota():
+            return ZERO, node.shape[0] - 1
+        case g.Constant(array) if array.size:
+            return as_index(array.min()), as_index(array.max())
+        case g.Sizes(values) if len(set(values)) == 1:
+            return values[0], values[0]
+        case g.Reshape() | g.Transpose() | g.Broadcast() | g.Slice() | g.Window():
+            return _bounds(rewriter, node.operands[0], depth)
+        case g.Elementwise(op) if op in (Op.ADD, Op.SUB):
+            a, b = (_bounds(rewriter, x, depth) for x in node.operands)
+            if a and b:
+                return (a[0] + b[0], a[1] + b[1]) if op is Op.ADD else (a[0] - b[1], a[1] - b[0])
+    return None
+
+
+def _cannot_wrap(bound: Index) -> bool:
+    return all(
+        abs(coefficient) <= (_LARGEST_COEFFICIENT if monomial else _LARGEST_NUMBER)
+        for monomial, coefficient in bound.terms
+    )

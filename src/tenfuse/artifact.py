@@ -13,6 +13,8 @@ import numpy as np
 from tenfuse.dtypes import Array
 
 ALIGNMENT = 64
+# The shape of an input or output whose rank is known only at each call.
+OPEN_RANK = ("...",)
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,15 @@ class Fault:
 class Artifact:
     """`library` has the functions of `interface.h`. The generated code checks every dim."""
 
-    library: Path
+    library: Path | bytes
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     typical_shapes: Mapping[str, tuple[int, ...]]
     weights: tuple[Array, ...]
     faults: tuple[Fault, ...]
+
+    def code(self) -> bytes:
+        return self.library if isinstance(self.library, bytes) else self.library.read_bytes()
 
 
 def interface_header() -> str:

@@ -1,0 +1,9 @@
+"""The model that users hold, and the ways to get one.
+
+Compiler phases are imported only when there is something to compile.
+"""
+
+from tenfuse.model.compiling import compile, compile_recipe
+from tenfuse.model.model import Model
+
+__all__ = ["Model", "compile", "compile_recipe"]

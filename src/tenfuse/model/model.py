@@ -1,0 +1,118 @@
+"""A compiled model, whichever frontend or file it came from."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tenfuse.artifact import TensorInfo
+from tenfuse.dtypes import Array
+from tenfuse.model.variants import Case, Variant, Variants
+from tenfuse.runtime import arguments
+from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.executable import AssumptionFailed
+
+if TYPE_CHECKING:
+    from tenfuse.report import Report
+
+Shapes = Mapping[str, Sequence[int]]
+
+_PROFILE_SECONDS = 0.5
+_PROFILE_CALLS = range(3, 200)
+
+
+class Model:
+    """Made by `tenfuse.compile` and `tenfuse.load`. Any number of threads may call it at once."""
+
+    def __init__(
+        self, variants: Variants, outputs: tuple[TensorInfo, ...], typical: Mapping[str, Shape]
+    ) -> None:
+        self._variants, self._outputs, self._typical = variants, outputs, typical
+        self._resources = variants.resources
+        self._first = variants.made.get(Case())
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._variants.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs
+
+    def run(
+        self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """The outputs by name, owned by the caller. Those named in `out` fill the arrays there."""
+        if self._first:
+            try:
+                return self._first.executable.run(feeds, out)
+            except AssumptionFailed:
+                pass
+        variant, remaining = self._for_feeds(feeds)
+        return variant.executable.run(remaining, out)
+
+    def workspace_bytes(self, shapes: Shapes | None = None) -> int:
+        """What one call needs beside inputs, outputs and weights. Shapes left out are typical."""
+        resolved = self._resolve_shapes(shapes)
+        return self._for_shapes(resolved, {}).executable.workspace_bytes(resolved)
+
+    def explain(self, shapes: Shapes | None = None) -> Report:
+        """The kernels and the memory of one call. It prints as a table."""
+        resolved = self._resolve_shapes(shapes)
+        return self._report(self._for_shapes(resolved, {}), resolved)
+
+    def release(self) -> None:
+        """Give the workspace and the memory of dropped results back, until the next call."""
+        self._resources.release()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{x.name}: {x.dtype}[{', '.join(map(str, x.shape))}]" for x in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<tenfuse.Model ({inputs}) -> ({outputs})>"
+
+    def _resolve_shapes(self, shapes: Shapes | None) -> dict[str, Shape]:
+        return arguments.complete_shapes(shapes, self.inputs, self._typical)
+
+    def _report(self, variant: Variant, shapes: Mapping[str, Shape]) -> Report:
+        from tenfuse.report import Report
+
+        if variant.runnable:
+            variant.executable.workspace_bytes(shapes)  # which refuses shapes that do not suit
+        return Report.of(variant.best.describe(), shapes, self._resources.threads)
+
+    def _profile(self, feeds: Mapping[str, Any]) -> str:
+        return self._timed_report(feeds).profile()
+
+    def _timed_report(self, feeds: Mapping[str, Any]) -> Report:
+        """With each launch's median time."""
+        variant, remaining = self._for_feeds(feeds)
+        runs: list[list[float]] = []
+        deadline = time.perf_counter() + _PROFILE_SECONDS
+        while len(runs) < _PROFILE_CALLS.start or (
+            len(runs) < _PROFILE_CALLS.stop and time.perf_counter() < deadline
+        ):
+            runs.append([])
+            variant.executable.run(remaining, None, runs[-1])
+        seconds = [statistics.median(times) for times in zip(*runs, strict=True)]
+        shapes = {name: array.shape for name, array in remaining.items()}
+        return self._report(variant, shapes).timed(seconds)
+
+    def _for_feeds(self, feeds: Mapping[str, Any]) -> tuple[Variant, dict[str, Array]]:
+        """The variant, and the inputs that are not built into it."""
+        arguments.check_names(feeds, self.inputs, "input", all_needed=True)
+        arrays = {port.name: arguments.as_input(feeds[port.name], port) for port in self.inputs}
+        variant = self._for_shapes({name: x.shape for name, x in arrays.items()}, arrays)
+        return variant, {port.name: arrays[port.name] for port in variant.best.artifact.inputs}
+
+    def _for_shapes(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Variant:
+        variant = self._variants.select(False, shapes, feeds)
+        try:
+            if variant.assumes and variant.runnable:
+                variant.executable.workspace_bytes(shapes)
+        except AssumptionFailed:
+            return self._variants.select(True, shapes, feeds)
+        return variant

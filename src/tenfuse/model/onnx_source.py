@@ -1,0 +1,70 @@
+"""An ONNX model that can be read again later, without holding its weights in memory."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from tenfuse.errors import ModelError
+
+_MOST_BYTES_IN_MEMORY = 1 << 20
+
+
+def stamp(file: str | int) -> tuple[int, ...] | None:
+    """Differs once the file is written or replaced."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class OnnxSource:
+    def __init__(self, source: Any) -> None:
+        self._given = source
+        self.path: str | None = None
+        if isinstance(source, str | os.PathLike):
+            self.path = os.path.abspath(os.fsdecode(source))
+        self._stamp = stamp(self.path) if self.path else None
+        self._descriptor: int | None = None
+        self._kept = False
+
+    def keep(self) -> None:
+        """From now on the caller may change its object, or delete or replace its file."""
+        self._kept = True
+        if self.path:
+            with suppress(OSError):
+                self._hold(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK))
+            return
+        given = self._given
+        self._given = given.SerializeToString() if hasattr(given, "graph") else bytes(given)
+        if len(self._given) > _MOST_BYTES_IN_MEMORY:
+            with suppress(OSError), tempfile.TemporaryFile() as file:
+                file.write(self._given)
+                file.flush()
+                self._hold(os.dup(file.fileno()))
+                self._given, self._stamp = None, stamp(file.fileno())
+
+    def read(self) -> Any:
+        """A path where possible, since weights may lie in files beside it."""
+        if not self._kept or (not self.path and self._descriptor is None):
+            return self._given
+        if self.path and stamp(self.path) == self._stamp:
+            return self.path
+        if self._descriptor is None or stamp(self._descriptor) != self._stamp:
+            raise ModelError(
+                f"this call needs another variant of {self.path}, but the file has changed since "
+                "it was compiled. Compile it again"
+            )
+        # Threads and forked processes share the descriptor's position, so leave that alone.
+        data = bytearray()
+        while chunk := os.pread(self._descriptor, 1 << 26, len(data)):
+            data += chunk
+        return bytes(data)
+
+    def _hold(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)

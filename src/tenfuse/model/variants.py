@@ -1,0 +1,144 @@
+"""Find the compiled variant of a program that can take a call, and make it if there is none.
+
+The first variant assumes that dims of one name are equal and that none broadcasts as 1. A call that
+breaks an assumption goes to the general variant. A program that cannot be built without some
+input's value or shape gets a variant for each one that it meets.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tenfuse.artifact import Artifact, TensorInfo
+from tenfuse.dtypes import Array
+from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.runtime import arguments
+from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.target import host_target, runnable_targets
+
+_MOST_SPECIALIZED = 32
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one variant is made for. A value is given by its bytes, and has its shape listed."""
+
+    general: bool = False
+    shapes: tuple[tuple[str, Shape], ...] = ()
+    values: tuple[tuple[str, bytes], ...] = ()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The inputs whose shapes, and among those the ones whose values, a variant is made for."""
+
+    shapes: frozenset[str] = frozenset()
+    values: frozenset[str] = frozenset()
+
+
+class Unbuildable(UnsupportedError):
+    def __init__(self, message: str, needs: Needs) -> None:
+        super().__init__(message)
+        self.needs = needs
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """A variant for one kind of processor. `describe` gives the data that reports are made of."""
+
+    cpu: str
+    artifact: Artifact
+    describe: Callable[[], Mapping[str, Any]]
+    pool: bytes | None = None
+
+
+@dataclass(eq=False)
+class Variant:
+    builds: tuple[Build, ...]
+    resources: Resources
+
+    @cached_property
+    def best(self) -> Build:
+        """The fastest build that runs here, or else the first."""
+        here = (build for cpu in runnable_targets() for build in self.builds if build.cpu == cpu)
+        return next(here, self.builds[0])
+
+    @cached_property
+    def executable(self) -> Executable:
+        if not self.runnable:
+            raise UnsupportedError(
+                f"the model is built for {', '.join(build.cpu for build in self.builds)}, whose "
+                f"instructions this processor lacks. Compile it with cpu={host_target().name!r}"
+            )
+        return Executable(self.best.artifact, self.resources, self.best.pool)
+
+    @cached_property
+    def runnable(self) -> bool:
+        return self.best.cpu in runnable_targets()
+
+    @cached_property
+    def assumes(self) -> bool:
+        return any(fault.assumption for fault in self.best.artifact.faults)
+
+
+Make = Callable[[Case, Mapping[str, Array]], tuple[Build, ...]]
+
+
+@dataclass(eq=False)
+class Variants:
+    """`make` gets a case and its values as arrays. It may raise `Unbuildable`."""
+
+    make: Make
+    inputs: tuple[TensorInfo, ...]
+    resources: Resources
+    needs: dict[bool, Needs] = field(default_factory=lambda: {False: Needs(), True: Needs()})
+    made: dict[Case, Variant] = field(default_factory=dict)
+    # By process, since a fork may happen while another thread compiles.
+    _locks: dict[int, threading.RLock] = field(default_factory=dict)
+
+    def select(
+        self, general: bool, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]
+    ) -> Variant:
+        """`shapes` has every input. `feeds` is needed only by a program that depends on values."""
+        while True:
+            needs = self.needs[general]
+            if missing := sorted(needs.values - feeds.keys()):
+                raise InputError(
+                    f"sizes depend on the values of {', '.join(map(repr, missing))}. "
+                    "Give them in constants= when compiling"
+                )
+            values = {name: feeds[name] for name in sorted(needs.values)}
+            case = Case(
+                general,
+                tuple((name, shapes[name]) for name in sorted(needs.shapes)),
+                tuple((name, value.tobytes()) for name, value in values.items()),
+            )
+            try:
+                return self.made.get(case) or self._add(case, values)
+            except Unbuildable as lack:
+                more = Needs(needs.shapes | lack.needs.shapes, needs.values | lack.needs.values)
+                if more == needs or not more.shapes <= shapes.keys():
+                    raise
+                self.needs[general] = more
+
+    def _add(self, case: Case, values: Mapping[str, Array]) -> Variant:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if variant := self.made.get(case):
+                return variant
+            for port in self.inputs:
+                if port.name in (shapes := dict(case.shapes)):
+                    arguments.as_shape(shapes[port.name], port)
+            builds = self.make(case, {name: np.array(value) for name, value in values.items()})
+            specialized = [other for other in self.made if other.shapes]
+            if len(specialized) >= _MOST_SPECIALIZED:
+                del self.made[specialized[0]]
+            self.made[case] = variant = Variant(builds, self.resources)
+            return variant

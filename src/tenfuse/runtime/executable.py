@@ -1,0 +1,211 @@
+"""Runs an artifact: NumPy arrays in, one call of C without the GIL, NumPy arrays out.
+
+All that depends on the shapes alone is worked out once for each set of shapes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+import struct
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenfuse.artifact import Artifact
+from tenfuse.dtypes import Array
+from tenfuse.errors import Error, InputError, ResourceError
+from tenfuse.runtime import arguments
+from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.blocks import address
+from tenfuse.runtime.libraries import function_address, load_library
+from tenfuse.runtime.pool import HOST, pool_run
+from tenfuse.runtime.results import Results
+from tenfuse.runtime.workspaces import Workspaces
+from tenfuse.target import default_threads
+
+_MOST_PLANS = 1024
+_MOST_TIMED_LAUNCHES = 1 << 16
+_Outcome = ctypes.c_int64 * 3
+
+
+class AssumptionFailed(InputError):
+    """The call may be valid, but needs the general variant of the program."""
+
+
+class _Call(ctypes.Structure):
+    """The `tf_call` of `interface.h`."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("dims", "inputs", "outputs", "weights", "space")),
+        ("threads", ctypes.c_int64),
+        ("parallel_for", ctypes.c_void_p),
+        ("fault", ctypes.c_int64),
+        ("detail", ctypes.c_int64 * 2),
+    )
+
+
+class Resources:
+    """What all variants of one model share."""
+
+    def __init__(self, threads: int | None = None, workspace_limit: int | None = None) -> None:
+        self.cores = default_threads()
+        self.threads = threads or self.cores
+        self.workspaces = Workspaces(workspace_limit, self.cores)
+        self._results: dict[str, Results] = {}
+
+    def results(self, output: str) -> Results:
+        return self._results.setdefault(output, Results(self.workspaces.most_calls))
+
+    def release(self) -> None:
+        self.workspaces.release()
+        for results in list(self._results.values()):
+            results.release()
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    workspace_bytes: int
+    outputs: tuple[tuple[str, Shape, np.dtype[Any], int, Results], ...]
+    dims: Array
+    request: bytes  # the fields of a `tf_request` before `interruptible`
+
+
+class Executable:
+    def __init__(self, artifact: Artifact, resources: Resources, pool: bytes | None = None) -> None:
+        self.artifact, self._resources = artifact, resources
+        self._workspaces = resources.workspaces
+        self._pool_run = pool_run(pool)
+        self._library = load_library(artifact.library, self)
+        self._weights = np.array([address(weight) for weight in artifact.weights], np.uintp)
+        self._pack = struct.Struct(f"{4 + len(artifact.inputs) + len(artifact.outputs)}Q").pack
+        self._plans: dict[tuple[Shape, ...], _Plan] = {}
+
+    def workspace_bytes(self, shapes: Mapping[str, Shape]) -> int:
+        key = tuple(shapes[port.name] for port in self.artifact.inputs)
+        return (self._plans.get(key) or self._plan(key)).workspace_bytes
+
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        out: Mapping[str, Array] | None = None,
+        seconds: list[float] | None = None,
+    ) -> dict[str, Array]:
+        """`seconds`, if given, is extended by the time of each launch."""
+        ports = self.artifact.inputs
+        if type(feeds) is not dict or len(feeds) != len(ports):
+            arguments.check_names(feeds, ports, "input", all_needed=True)
+        arrays, shapes, pointers = [], [], []
+        for port in ports:
+            x = feeds.get(port.name)
+            if not (
+                type(x) is np.ndarray
+                and x.dtype is port.dtype
+                and (flags := x.flags).c_contiguous
+                and flags.aligned
+            ):
+                if x is None:
+                    arguments.check_names(feeds, ports, "input", all_needed=True)
+                x = arguments.as_input(x, port)
+            arrays.append(x)
+            shapes.append(x.shape)
+            pointers.append(address(x))
+        plan = self._plans.get(tuple(shapes))
+        if plan is None:
+            plan = self._admit(shapes)
+
+        direct = () if out is None else self._direct_outputs(out, plan, arrays)
+        outputs = {}
+        for name, shape, dtype, size, results in plan.outputs:
+            if out and name in direct:
+                outputs[name] = out[name]
+                pointers.append(address(out[name]))
+            else:
+                block = results.take(size)
+                outputs[name] = np.ndarray(shape, dtype, block.memory, block.offset)
+                results.remember(block)
+                pointers.append(block.address)
+
+        timing = (0, 0)
+        if seconds is not None:
+            times = np.empty(_MOST_TIMED_LAUNCHES)
+            timing = (address(times), times.size)
+        thread, outcome = threading.get_ident(), _Outcome()
+        handles_signals = thread == threading.main_thread().ident
+        try:
+            workspace = self._workspaces.take(thread, plan.workspace_bytes)
+            request = self._pack(handles_signals, *timing, workspace.address, *pointers)
+            status = self._pool_run(plan.request + request, outcome)
+            del workspace  # A waiting call may need it gone to stay within the limit.
+        finally:
+            self._workspaces.give_back(thread)
+        if status:
+            raise self._fault(status, outcome[:2])
+        if seconds is not None:
+            seconds.extend(times[: outcome[2]].tolist())
+        if out:
+            for name in out.keys() - direct:
+                np.copyto(out[name], outputs[name])
+                outputs[name] = out[name]
+        return outputs
+
+    def _admit(self, shapes: Sequence[Shape]) -> _Plan:
+        plan = self._plan(shapes)
+        self._workspaces.check(plan.workspace_bytes)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[tuple(shapes)] = plan
+        return plan
+
+    def _plan(self, shapes: Sequence[Shape]) -> _Plan:
+        artifact, resources = self.artifact, self._resources
+        checked = map(arguments.as_shape, shapes, artifact.inputs)
+        dims = np.array([dim for shape in checked for dim in shape], np.int64)
+        call = _Call(dims=address(dims), threads=resources.threads)
+        size = ctypes.c_int64()
+        found = (ctypes.c_int64 * sum(len(port.shape) for port in artifact.outputs))()
+        if status := self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found):
+            raise self._fault(status, call.detail)
+        remaining, outputs = iter(found), []
+        for port in artifact.outputs:
+            shape = tuple(next(remaining) for _ in port.shape)
+            count = math.prod(shape) * port.dtype.itemsize
+            outputs.append((port.name, shape, port.dtype, count, resources.results(port.name)))
+        if min([size.value, *found]) < 0:
+            raise ResourceError("the sizes of this call overflow 64 bits. Use smaller inputs")
+        request = struct.pack(
+            "7Q",
+            function_address(self._library.tf_run),
+            ctypes.addressof(HOST),
+            address(dims),
+            address(self._weights),
+            resources.threads,
+            resources.cores,
+            len(artifact.inputs),
+        )
+        return _Plan(size.value, tuple(outputs), dims, request)
+
+    def _direct_outputs(
+        self, out: Mapping[str, Array], plan: _Plan, inputs: Sequence[Array]
+    ) -> set[str]:
+        """Those that kernels can write in place. The others are filled by a copy at the end."""
+        arguments.check_names(out, self.artifact.outputs, "output", all_needed=False)
+        direct = set()
+        for port, (name, shape, *_) in zip(self.artifact.outputs, plan.outputs, strict=True):
+            if name not in out:
+                continue
+            array = out[name]
+            arguments.check_destination(array, port, shape)
+            others = [*inputs, *(out[other] for other in out if other != name)]
+            if array.flags.carray and not any(np.may_share_memory(array, x) for x in others):
+                direct.add(name)
+        return direct
+
+    def _fault(self, status: int, details: Sequence[int]) -> Error:
+        fault = self.artifact.faults[status - 1]
+        message = re.sub("[\0\1]", lambda found: str(details[ord(found[0])]), fault.message)
+        return (AssumptionFailed if fault.assumption else InputError)(message)

@@ -1,0 +1,44 @@
+"""The thread pool of `pool.c`, of which a process loads one.
+
+It is built here if a model is compiled first, and comes from the file if one is loaded first.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from tenfuse.artifact import interface_header
+from tenfuse.runtime.libraries import function_address, load_library
+
+# The `tf_host` of `pool.h`. Through it a run releases the GIL, and takes it back now and then to
+# let signal handlers run; ctypes then raises what a handler raised.
+HOST = (ctypes.c_void_p * 3)(
+    function_address(ctypes.pythonapi.PyEval_SaveThread),
+    function_address(ctypes.pythonapi.PyEval_RestoreThread),
+    function_address(ctypes.pythonapi.PyErr_CheckSignals),
+)
+
+_loaded: list[Callable[[bytes, Any], int]] = []
+
+
+def pool_sources() -> dict[str, str]:
+    folder = files("tenfuse.runtime")
+    own = {name: folder.joinpath(name).read_text(encoding="utf-8") for name in ("pool.c", "pool.h")}
+    return own | {"interface.h": interface_header()}
+
+
+def build_pool() -> Path:
+    from tenfuse.toolchain import build_library
+
+    return build_library(pool_sources(), ["-pthread"])
+
+
+def pool_run(built: bytes | None = None) -> Callable[[bytes, Any], int]:
+    """The function `tf_pool_run`. Of threads that race here, all get the first one's."""
+    if not _loaded:
+        _loaded.append(load_library(built or build_pool()).tf_pool_run)
+    return _loaded[0]

@@ -20,7 +20,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow and not models"
 
-test-slow: $(VENV)/.test
+test-slow: $(VENV)/.test $(VENV)/.browser
 	$(PYTEST) -m "slow and not models"
 
 test-models: $(VENV)/.test $(VENV)/.bench
@@ -45,7 +45,7 @@ $(VENV)/.base: pyproject.toml
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.dev $(VENV)/.browser: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) --editable ".[$*]"
 	touch $@
 

@@ -100,6 +100,16 @@ def test_bench_reports_times_and_a_profile(tenfuse):
     assert "profile" not in result
     kernel = json.loads(tenfuse("explain model.onnx --json"))["kernels"][0]["name"]
     assert kernel in tenfuse("bench model.onnx --seconds 0 --profile")
+    profile = json.loads(tenfuse("bench model.onnx --seconds 0 --profile --json"))["profile"]
+    assert min(profile["limits"]["gflops"], profile["kernels"][0]["seconds"]) > 0
+
+
+def test_explain_saves_a_page_with_times_if_profiled(tenfuse):
+    tenfuse("explain model.onnx --html plain.html")
+    assert " ms " in tenfuse("explain model.onnx --html timed.html --profile --input inputs.npz")
+    plain, timed = Path("plain.html").read_text(), Path("timed.html").read_text()
+    assert "Gather" in plain and ">Time<" not in plain
+    assert "x[2, 3]" in timed and ">Time<" in timed
 
 
 @pytest.mark.parametrize(
@@ -136,9 +146,10 @@ def test_a_mistake_exits_with_2_and_keeps_the_output_file(capsys, line, words):
 
 
 @pytest.mark.parametrize("path", ["model.onnx", "inputs.npz"])
-def test_the_output_never_replaces_what_is_read(capsys, path):
+@pytest.mark.parametrize("line", ["run --output", "explain --profile --html"])
+def test_the_output_never_replaces_what_is_read(capsys, line, path):
     before = Path(path).read_bytes()
-    assert main(["run", "model.onnx", "--input", "inputs.npz", "--output", f"./{path}"]) == 2
+    assert main([*line.split(), f"./{path}", "model.onnx", "--input", "inputs.npz"]) == 2
     assert "overwrite" in capsys.readouterr().err
     assert Path(path).read_bytes() == before
 

@@ -8,12 +8,14 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from tenfuse.cli.compiling import add_model_flags
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.cli.shapes import format_shape
 from tenfuse.errors import InputError
+from tenfuse.report.limits import measure_limits
 
 _FEWEST_CALLS = 3
 
@@ -44,9 +46,14 @@ def _bench(arguments: argparse.Namespace) -> None:
         "calls": len(times),
         "workspace_bytes": model.workspace_bytes(shapes),
     }
-    if arguments.profile:
-        result["profile"] = model._profile(feeds)
-    print(json.dumps(result, indent=2) if arguments.json else _text(result))
+    report = model._timed_report(feeds) if arguments.profile else None
+    if not arguments.json:
+        print(f"{_text(result)}\n\n{report.profile()}" if report else _text(result))
+        return
+    if report:
+        limits = asdict(measure_limits(report.threads))
+        result["profile"] = {"limits": limits, "kernels": report.to_dict()["kernels"]}
+    print(json.dumps(result, indent=2))
 
 
 def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
@@ -70,6 +77,4 @@ def _text(result: dict[str, Any]) -> str:
         f"fastest     {result['fastest_seconds'] * 1e3:.3f} ms",
         f"workspace   {result['workspace_bytes']:,} bytes",
     ]
-    if "profile" in result:
-        lines += ["", result["profile"]]
     return "\n".join(lines)

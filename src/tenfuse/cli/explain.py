@@ -6,14 +6,32 @@ import argparse
 import json
 
 from tenfuse.cli.compiling import add_model_flags, compile_model
+from tenfuse.cli.feeds import add_input_flag, files_read, model_and_feeds
+from tenfuse.cli.files import atomic_write, refuse_to_overwrite
+from tenfuse.errors import InputError
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser("explain", help="show a model's kernels and memory")
     add_model_flags(parser)
+    add_input_flag(parser)
+    parser.add_argument("--html", metavar="PAGE.html", help="also save the report as one page")
+    parser.add_argument("--profile", action="store_true", help="run the model and time each launch")
     parser.set_defaults(run=_explain)
 
 
 def _explain(arguments: argparse.Namespace) -> None:
-    report = compile_model(arguments).explain(dict(arguments.shape))
+    refuse_to_overwrite("--html", arguments.html, files_read(arguments))
+    if arguments.profile:
+        model, feeds = model_and_feeds(arguments)
+        report = model._timed_report(feeds)
+    elif arguments.input:
+        raise InputError(
+            "--input is for --profile, which runs the model. Add that, or use --shape."
+        )
+    else:
+        report = compile_model(arguments).explain(dict(arguments.shape))
+    if arguments.html is not None:
+        with atomic_write(arguments.html) as file:
+            file.write(report.to_html().encode())
     print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)

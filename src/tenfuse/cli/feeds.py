@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenfuse.cli.arrays import read_arrays
+from tenfuse.cli.arrays import read_arrays, split_source
 from tenfuse.cli.compiling import compile_model
 from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError
@@ -26,6 +26,10 @@ def add_input_flag(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.npz|NAME=FILE.npy",
         help="input arrays; may be repeated (default: seeded values)",
     )
+
+
+def files_read(arguments: argparse.Namespace) -> list[str]:
+    return [arguments.model, *(split_source(source)[1] for source in arguments.input)]
 
 
 def model_and_feeds(arguments: argparse.Namespace) -> tuple[Model, dict[str, Array]]:

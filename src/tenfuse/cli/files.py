@@ -5,12 +5,20 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from tenfuse.errors import ResourceError
+from tenfuse.errors import InputError, ResourceError
+
+
+def refuse_to_overwrite(flag: str, output: str | None, sources: Iterable[str]) -> None:
+    if output is None or not os.path.isfile(output):
+        return
+    for source in sources:
+        if os.path.isfile(source) and os.path.samefile(source, output):
+            raise InputError(f"{flag} would overwrite {source}, which is read. Name another file.")
 
 
 @contextmanager

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import os
 
 from tenfuse.cli.buffer_table import read_problem, write_plan
 from tenfuse.cli.compiling import parse_bytes
+from tenfuse.cli.files import atomic_write, refuse_to_overwrite
 from tenfuse.errors import InputError
-from tenfuse.memory.packing import Packing, pack
+from tenfuse.memory.packing import Buffer, Packing, pack
+from tenfuse.report.drawing import plan_page
+from tenfuse.report.figures import Placement
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -18,6 +20,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
     add = parser.add_argument
     add("problem", help="a CSV file with the columns id,lower,upper,size")
     add("--output", metavar="PLAN.csv", help="save the buffers here, each with its offset")
+    add("--html", metavar="PAGE.html", help="also draw the plan on one page")
     add("--capacity", type=parse_bytes, metavar="BYTES", help="stop at the first plan that fits")
     add("--seconds", type=float, default=10.0, help="most time to spend (default: 10)")
     add("--json", action="store_true", help="print JSON")
@@ -29,17 +32,15 @@ def _pack(arguments: argparse.Namespace) -> None:
     if not 0 <= seconds < math.inf:
         raise InputError(f"--seconds must be finite and not negative, not {seconds}")
     buffers = read_problem(arguments.problem)
-    if (
-        output is not None
-        and os.path.isfile(output)
-        and os.path.samefile(arguments.problem, output)
-    ):
-        raise InputError(f"--output would overwrite {output}, which is read. Name another file.")
+    refuse_to_overwrite("--output", output, [arguments.problem])
+    refuse_to_overwrite("--html", arguments.html, [arguments.problem])
     packing = pack(list(buffers.values()), seconds=seconds, capacity=capacity)
     if capacity is not None and packing.height > capacity:
         raise InputError(_failure(packing, capacity, seconds))
     if output is not None:
         write_plan(output, buffers, packing.offsets)
+    if arguments.html is not None:
+        _draw(arguments.html, arguments.problem, buffers, packing)
     summary = {
         "buffers": len(buffers),
         "height": packing.height,
@@ -47,6 +48,15 @@ def _pack(arguments: argparse.Namespace) -> None:
         "proven": packing.proven,
     }
     print(json.dumps(summary, indent=2) if arguments.json else _text(packing))
+
+
+def _draw(path: str, title: str, buffers: dict[str, Buffer], packing: Packing) -> None:
+    placed = [
+        Placement(name, offset, buffer.size, buffer.lower, buffer.upper - 1)
+        for (name, buffer), offset in zip(buffers.items(), packing.offsets, strict=True)
+    ]
+    with atomic_write(path) as file:
+        file.write(plan_page(title, placed, packing.height, packing.bound).encode())
 
 
 def _failure(packing: Packing, capacity: int, seconds: float) -> str:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from typing import Any
 
 import numpy as np
 
-from tenfuse.cli.arrays import split_source, write_arrays
+from tenfuse.cli.arrays import write_arrays
 from tenfuse.cli.compiling import add_model_flags
-from tenfuse.cli.feeds import add_input_flag, model_and_feeds
+from tenfuse.cli.feeds import add_input_flag, files_read, model_and_feeds
+from tenfuse.cli.files import refuse_to_overwrite
 from tenfuse.cli.shapes import format_shape
 from tenfuse.dtypes import Array
-from tenfuse.errors import InputError
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -26,9 +25,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    if arguments.output is not None:
-        sources = [arguments.model, *(split_source(source)[1] for source in arguments.input)]
-        _refuse_to_overwrite(arguments.output, sources)
+    refuse_to_overwrite("--output", arguments.output, files_read(arguments))
     model, feeds = model_and_feeds(arguments)
     outputs = model.run(feeds)
     if arguments.output is not None:
@@ -39,14 +36,6 @@ def _run(arguments: argparse.Namespace) -> None:
         return
     for summary in summaries:
         print(_line(summary))
-
-
-def _refuse_to_overwrite(output: str, sources: list[str]) -> None:
-    for source in sources:
-        if os.path.isfile(source) and os.path.isfile(output) and os.path.samefile(source, output):
-            raise InputError(
-                f"--output would overwrite {source}, which is read. Name another file."
-            )
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

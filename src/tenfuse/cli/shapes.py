@@ -10,15 +10,15 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from tenfuse.errors import InputError, ModelError
+from tenfuse.errors import InputError
 from tenfuse.options import Dim
 
-Shape = tuple[int, ...]
-Declared = tuple[int | str, ...]
+if TYPE_CHECKING:
+    from tenfuse.frontends.builder import DimSpec
 
-# Exporters write these for a dimension that they know nothing about.
-_ANONYMOUS = ("", "?", "None")
+Shape = tuple[int, ...]
 
 
 def parse_shape(text: str) -> tuple[str, Shape]:
@@ -44,9 +44,11 @@ def typical_shapes(
             raise InputError(f"--shape names {name!r}, but the inputs are {', '.join(declared)}.")
         if name in shapes:
             raise InputError(f"--shape names {name!r} twice. Leave one out.")
-        form = declared[name]
-        if form is None:
-            form = tuple(f"{name}[{axis}]" for axis in range(len(shape)))
+        dims = declared[name]
+        form = [
+            dim if isinstance(dim, int | str) else f"{name}[{axis}]"
+            for axis, dim in enumerate([None] * len(shape) if dims is None else dims)
+        ]
         if len(form) != len(shape) or any(
             isinstance(dim, int) and dim != size for dim, size in zip(form, shape, strict=True)
         ):
@@ -62,29 +64,12 @@ def typical_shapes(
     return shapes
 
 
-def _declared_shapes(path: str) -> dict[str, Declared | None]:
+def _declared_shapes(path: str) -> dict[str, list[DimSpec] | None]:
     """None stands for an input whose rank the file leaves open."""
     # Imported here, since the commands that read no model should not wait for them.
-    import onnx
-    from google.protobuf.message import DecodeError
+    from tenfuse.frontends.onnx.model_file import ModelFile
+    from tenfuse.frontends.onnx.ports import declared_dims
 
-    try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from error
-    except DecodeError as error:
-        raise ModelError(f"{path} is damaged or not ONNX. Fetch or export it again.") from error
-
-    def size(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int | str:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return int(dim.dim_value)
-        return f"{name}[{axis}]" if dim.dim_param in _ANONYMOUS else str(dim.dim_param)
-
+    graph = ModelFile(path).proto.graph
     weights = {weight.name for weight in graph.initializer}
-    declared: dict[str, Declared | None] = {}
-    for value in graph.input:
-        tensor = value.type.tensor_type
-        if value.name not in weights:
-            form = tuple(size(value.name, axis, dim) for axis, dim in enumerate(tensor.shape.dim))
-            declared[value.name] = form if tensor.HasField("shape") else None
-    return declared
+    return {port.name: declared_dims(port) for port in graph.input if port.name not in weights}

@@ -20,6 +20,9 @@ def launch_table(figures: Figures) -> str:
         ]
         for number, launch in enumerate(figures.kernels)
     ]
+    if any(launch.seconds is not None for launch in figures.kernels):
+        times = ["ms", *(f"{_seconds([launch]) * 1e3:.3f}" for launch in figures.kernels)]
+        rows = [[*row[:-1], time, row[-1]] for row, time in zip(rows, times, strict=True)]
     totals = [
         ["inputs", format_shapes(figures.shapes)],
         ["launches", f"{len(figures.kernels):,} of {counted(len(figures.by_kernel()), 'kernel')}"],
@@ -30,7 +33,7 @@ def launch_table(figures: Figures) -> str:
         ],
         ["traffic", f"{figures.traffic_bytes:,} bytes"],
     ]
-    parts = [table("><>><", rows), table("<<", totals)]
+    parts = [table("><".ljust(len(rows[0]) - 1, ">") + "<", rows), table("<<", totals)]
     if figures.boundaries:
         reasons = [["apart", "why"], *map(_reason, figures.boundaries)]
         parts.insert(1, table("<<", reasons))

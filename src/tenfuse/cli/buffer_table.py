@@ -22,6 +22,8 @@ _COLUMNS = ("id", "lower", "upper", "size")
 _SEPARATORS = ",;\t|"
 # 8.0 and 8,00 are whole, but 8.000 may be eight thousand, and 1.05E+06 has lost digits.
 _WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"([+-]?[0-9])(?:[.,]([0-9]{1,29}))?[eE]\+?([0-9]{1,2})")
+_TOTAL = re.compile(r"(grand |sub)?(sum|totals?):?", re.IGNORECASE)
 
 
 def read_problem(path: str) -> dict[str, Buffer]:
@@ -34,6 +36,7 @@ def read_problem(path: str) -> dict[str, Buffer]:
     header_line, separator, names = _find_header(path, lines)
     buffers: dict[str, Buffer] = {}
     first_lines: dict[str, int] = {}
+    size_so_far = 0
     for line, cells in _rows(path, lines, header_line, separator):
         where = f"{path}, line {line}"
         name, buffer = _parse_row(where, names, cells)
@@ -41,7 +44,13 @@ def read_problem(path: str) -> dict[str, Buffer]:
             raise InputError(
                 f"{where}: the id {name!r} is also on line {first_lines[name]}. Rename one."
             )
+        if _TOTAL.fullmatch(name) and len(buffers) > 1 and buffer.size == size_so_far:
+            raise InputError(
+                f"{where}: {name!r} has the sum of the sizes above it, and so looks like a total. "
+                "Remove the row, or rename it if it is a buffer."
+            )
         buffers[name] = buffer
+        size_so_far += buffer.size
     return buffers
 
 
@@ -128,6 +137,10 @@ def _parse_row(where: str, names: list[str], cells: list[str]) -> tuple[str, Buf
 
 
 def _parse_whole(where: str, column: str, text: str) -> int:
+    if match := _SCIENTIFIC.fullmatch(text):
+        first, rest, exponent = match[1], match[2] or "", int(match[3])
+        if len(rest) >= exponent and not rest[exponent:].strip("0"):
+            return int(first + rest[:exponent])
     match = _WHOLE.fullmatch(text)
     if not match:
         raise InputError(

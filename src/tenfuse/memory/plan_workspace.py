@@ -30,7 +30,9 @@ from tenfuse.memory.steps import launch_steps
 # Each arrangement is code that every call runs. One must earn its place by this much.
 _WORTHWHILE = 0.01
 _MOST_ARRANGEMENTS = 4
-_MOST_SOLVED = 8
+# Samples are solved until their graphs have this many edges in all, but at least a few are.
+_MOST_EDGES = 100_000
+_LEAST_SOLVED = 3
 _MOST_SLOTS_FOR_PROOF = 200
 
 
@@ -71,13 +73,14 @@ class _Problem:
     def packed(self, samples: Sequence[Sizes]) -> MemoryPlan:
         colored = self.colored()
         heights = {colored: [arrangement_height(colored, sample) for sample in samples]}
+        edges = sum(map(len, self.placer.apart.neighbors))
         solved = 0
         for position, sample in enumerate(samples):
             sizes = evaluate_sizes(self.sizes, sample)
             # The typical shape gets the best that can be found, however small the gain.
             enough = int(self.placer.bound(sizes) * (1 + _WORTHWHILE * bool(position)))
             lowest = min(row[position] for row in heights.values())
-            if lowest > enough and solved < _MOST_SOLVED:
+            if lowest > enough and (solved < _LEAST_SOLVED or solved * edges < _MOST_EDGES):
                 solved += 1
                 placement = self.placer.place(sizes, enough)
                 if placement.height < lowest:

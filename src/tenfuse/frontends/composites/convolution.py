@@ -127,7 +127,7 @@ class _Phases:
 
 
 def _phases(slide: Slide, period: int) -> list[_Phases]:
-    """Tap t lands at t * dilation = delay * stride + phase, and taps a period apart in one phase."""
+    """Tap t lands at t * dilation = delay * stride + phase. Taps a period apart share a phase."""
     taps = as_index(slide.taps).value
     if not taps:
         raise UnsupportedError("a transposed convolution needs a kernel of a fixed, positive size")

@@ -1,0 +1,232 @@
+"""Reading images at places that the model computes: grids, regions and deformed kernels.
+
+Every index is clamped before it is used, so no coordinate, NaN included, reads out of bounds.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfuse import expr
+from tenfuse.dtypes import DType
+from tenfuse.expr import Index, Op, Size
+from tenfuse.frontends import views
+from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.composites.activations import clip
+from tenfuse.frontends.composites.convolution import Slide, convolve_windows, windows
+from tenfuse.frontends.composites.einsum import einsum
+from tenfuse.frontends.composites.indexing import take
+from tenfuse.frontends.composites.normalization import split_axis, widen
+from tenfuse.frontends.composites.resizing import (
+    Filter,
+    along,
+    cubic_weight,
+    restored,
+    working,
+)
+from tenfuse.frontends.primitives import (
+    cast,
+    elementwise,
+    gather,
+    reduce,
+    scatter,
+    where,
+)
+from tenfuse.frontends.tensor import Tensor
+
+PADDINGS = ("zeros", "border", "reflection")
+# Coordinates are held within this, so that they convert to integers.
+_FAR = 2.0**40
+# Adaptive samples are over half a pixel apart, so no more than these lie within 1 of a pixel.
+_SAMPLES_NEAR_A_PIXEL = 6
+
+
+class _Tap(NamedTuple):
+    place: Tensor
+    weight: Tensor | None
+
+
+def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, *, corners: bool) -> Tensor:
+    """`grid` is [batch, *places, axes], from -1 to 1, with the last axis of `x` first."""
+    if x.rank < 3 or grid.rank != x.rank or padding not in PADDINGS:
+        raise x.builder.error(f"cannot sample rank {x.rank} at rank {grid.rank} with {padding!r}")
+    grid = views.conform(grid, 0, x.shape[0], "there are {} images, but {} grids")
+    grid = views.conform(grid, x.rank - 1, x.rank - 2, "there are {} axes, but {} coordinates")
+    shape, places = (*x.shape[:2], *grid.shape[1:-1]), []
+    for axis, size in enumerate(x.shape[2:]):
+        share = views.slice_axis(widen(grid), -1, x.rank - 3 - axis, 1) + 1.0
+        place = share / 2.0 * (size - 1) if corners else (share * size - 1.0) / 2.0
+        places.append(views.reshape(place, views.with_dim(shape, 1, 1)))
+    leading = [views.positions(x.builder, shape, axis) for axis in (0, 1)]
+    terms = _terms(working(x, Filter(mode)), leading, places, mode, padding, corners)
+    return restored(functools.reduce(Tensor.__add__, terms), x.dtype)
+
+
+def affine_grid(theta: Tensor, space: Sequence[Size], *, corners: bool) -> Tensor:
+    """`theta` is [batch, axes, axes + 1]. The result is a grid for `grid_sample`."""
+    wide, count = widen(theta), len(space)
+    wide = views.reshape(wide, (*theta.shape[:1], *[1] * count, count, count + 1))
+    total = views.slice_axis(wide, -1, count, 1)
+    for axis, size in enumerate(map(expr.as_index, space)):
+        steps = cast(theta.builder.iota(size) * 2, wide.dtype)
+        line = steps / expr.maximum(size - 1, 1) if corners else (steps + 1.0) / size
+        factor = views.slice_axis(wide, -1, count - 1 - axis, 1)
+        total = total + factor * along(line - 1.0, axis + 1, wide.rank)
+    return cast(views.reshape(total, total.shape[:-1]), theta.dtype)
+
+
+def roi_align(
+    x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, Tensor]], samples: int, combiner: Op
+) -> Tensor:
+    """Pools `samples` squared bilinear samples in each bin, to [regions, channels, rows, columns].
+
+    `bins` has, for rows and for columns, where each bin starts and its size, as [regions, bins].
+    With `MAX`, the four weighted corners of a sample compete on their own, as ONNX has it.
+    """
+    builder, places, inside = x.builder, [], x.builder.constant(True, DType.BOOL)
+    shares = (cast(builder.iota(samples), x.dtype.arithmetic) + 0.5) / samples
+    for axis, (start, size) in enumerate(bins):
+        place = along(start, 0, 3) + along(size, 0, 3) * shares
+        dims: list[Size] = [images.shape[0], 1, 1, 1, 1, 1]
+        dims[2 + axis], dims[4 + axis] = start.shape[1], samples
+        places.append(place := views.reshape(place, dims))
+        inside = inside & (place >= -1) & (place <= x.shape[2 + axis])
+    places = [clip(place, 0, size - 1) for place, size in zip(places, x.shape[2:], strict=True)]
+    leading = [along(images, 0, 6), along(builder.iota(x.shape[1]), 1, 6)]
+    terms = _terms(widen(x), leading, places, "linear", "border", False)
+    value = functools.reduce(functools.partial(elementwise, combiner), terms)
+    total = reduce(combiner, where(inside, value, 0.0), [4, 5])
+    return cast(total / samples**2 if combiner is Op.ADD else total, x.dtype)
+
+
+def adaptive_roi_align(x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """The mean of ceil(bin size) samples along each axis, as a weight for each row and column.
+
+    The number of samples is a value, but the number that touch one pixel is bounded.
+    """
+    weights = []
+    for (start, size), extent in zip(bins, x.shape[2:], strict=True):
+        start, size = along(start, 0, 4), along(size, 0, 4)
+        count = elementwise(Op.CEIL, size)
+        divisor = elementwise(Op.MAX, count, 1.0)
+        step, pixel = size / divisor, along(cast(x.builder.iota(extent), size.dtype), 0, 2)
+        first = elementwise(Op.FLOOR, (pixel - 1.0 - start) / step - 0.5)
+        nearby = cast(x.builder.iota(_SAMPLES_NEAR_A_PIXEL), size.dtype)
+        sample = where(first > 0, first, 0.0) + nearby
+        place = start + (sample + 0.5) * step
+        hat = 1.0 - elementwise(Op.ABS, clip(place, 0, extent - 1) - pixel)
+        counts = (sample < count) & (place >= -1) & (place <= extent) & (hat > 0)
+        weights.append(reduce(Op.ADD, where(counts, hat / divisor, 0.0), [3]))
+    chosen = take(widen(x), images, 0)
+    return cast(einsum("rchw,rph,rqw->rcpq", [chosen, *weights]), x.dtype)
+
+
+def deformable_convolve(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    offsets: Tensor,
+    mask: Tensor | None,
+    slides: Sequence[Slide],
+    groups: int,
+    offset_groups: int,
+) -> Tensor:
+    """`offsets` is [batch, offset_groups * taps * axes, *places], and `mask` lacks the axes."""
+    builder, count, grouped = x.builder, len(slides), split_axis(widen(x), 1, offset_groups)
+    regular = _window_places(builder, x.shape[2:], slides)
+    space, taps = regular[0].shape[:count], regular[0].shape[count:]
+    shape = (*grouped.shape[:3], *space, *taps)
+
+    def taps_last(values: Tensor, parts: int) -> Tensor:
+        values = views.reshape(widen(values), (*shape[:2], *taps, parts, *space))
+        return views.transpose(values, (0, 1, *range(2 + count, len(shape)), *range(2, 2 + count)))
+
+    places = [
+        views.slice_axis(taps_last(offsets, count), 2, axis, 1)
+        + cast(regular[axis] - slide.before, grouped.dtype)
+        for axis, slide in enumerate(slides)
+    ]
+    leading = [views.positions(builder, shape, axis) for axis in range(3)]
+    terms = _terms(grouped, leading, places, "linear", "zeros", False)
+    patches = functools.reduce(Tensor.__add__, terms)
+    patches = patches if mask is None else patches * taps_last(mask, 1)
+    patches = views.reshape(patches, (*x.shape[:2], *space, *taps))
+    return cast(convolve_windows(patches, widen(weights), bias, groups), x.dtype)
+
+
+def fold(columns: Tensor, space: Sequence[Size], slides: Sequence[Slide]) -> Tensor:
+    """Adds patches of [batch, channels * taps, places] up into an image."""
+    builder, count = columns.builder, len(slides)
+    places = _window_places(builder, space, slides)
+    order = (*range(count, 2 * count), *range(count))
+    places = [views.transpose(place, order) for place in places]
+    taps = expr.product(slide.taps for slide in slides)
+    builder.require(expr.less(0, taps), "a patch cannot have {} elements", taps)
+    leading = (columns.shape[0], columns.shape[1] // taps)
+    patches = views.reshape(cast(columns, columns.dtype.arithmetic), (*leading, *places[0].shape))
+    padded = [s.before + size + s.after for s, size in zip(slides, space, strict=True)]
+    image = views.broadcast_to(builder.constant(0, patches.dtype), (*leading, *padded))
+    indices = [views.positions(builder, patches.shape, axis) for axis in (0, 1)]
+    image = scatter(image, [*indices, *places], patches, Op.ADD)
+    for axis, (slide, size) in enumerate(zip(slides, space, strict=True), 2):
+        image = views.slice_axis(image, axis, slide.before, size)
+    return cast(image, columns.dtype)
+
+
+def _window_places(
+    builder: Builder, space: Sequence[Size], slides: Sequence[Slide]
+) -> list[Tensor]:
+    """For each axis, where in the padded image each tap lies, as [*places, *taps]."""
+    padded = [s.before + size + s.after for s, size in zip(slides, space, strict=True)]
+    bare = [Slide(slide.taps, slide.stride, slide.dilation) for slide in slides]
+    return [windows(views.positions(builder, padded, axis), bare) for axis in range(len(space))]
+
+
+def _terms(
+    x: Tensor,
+    leading: Sequence[Tensor],
+    places: Sequence[Tensor],
+    mode: str,
+    padding: str,
+    corners: bool,
+) -> list[Tensor]:
+    """The weighted pixels around `places`, whose sum is the sample."""
+    terms, sizes = [], x.shape[len(leading) :]
+    for taps in itertools.product(*(_taps(place, mode) for place in places)):
+        pairs = list(zip((tap.place for tap in taps), sizes, strict=True))
+        folded = [
+            (_reflected(*p, corners) if padding == "reflection" else p[0], p[1]) for p in pairs
+        ]
+        term = gather(x, [*leading, *(clip(place, 0, size - 1) for place, size in folded)])
+        if weights := [cast(tap.weight, x.dtype) for tap in taps if tap.weight is not None]:
+            term = term * functools.reduce(Tensor.__mul__, weights)
+        if padding == "zeros":
+            inside = ((place >= 0) & (place < size) for place, size in pairs)
+            term = where(functools.reduce(Tensor.__and__, inside), term, 0)
+        terms.append(term)
+    return terms
+
+
+def _taps(place: Tensor, mode: str) -> list[_Tap]:
+    place = clip(place, -_FAR, _FAR)
+    if mode == "nearest":
+        return [_Tap(cast(elementwise(Op.ROUND, place), DType.INT64), None)]
+    floor = elementwise(Op.FLOOR, place)
+    base, fraction = cast(floor, DType.INT64), place - floor
+    if mode == "linear":
+        return [_Tap(base, 1.0 - fraction), _Tap(base + 1, fraction)]
+    return [
+        _Tap(base + step, cubic_weight(elementwise(Op.ABS, fraction - step), -0.75))
+        for step in range(-1, 3)
+    ]
+
+
+def _reflected(place: Tensor, size: Index, corners: bool) -> Tensor:
+    """Mirrored at the centers of the outer pixels if `corners`, and otherwise at their edges."""
+    gap = 0 if corners else 1
+    period = 2 * (size - 1 + gap)
+    place = elementwise(Op.REM, elementwise(Op.MAX, place, -gap - place), period)
+    return elementwise(Op.MIN, place, -place + (period - gap))

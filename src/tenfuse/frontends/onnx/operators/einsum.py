@@ -1,0 +1,12 @@
+"""Einsum."""
+
+from __future__ import annotations
+
+from tenfuse.frontends.composites.einsum import einsum
+from tenfuse.frontends.onnx.registry import operator
+from tenfuse.frontends.tensor import Tensor
+
+
+@operator("Einsum", since=12)
+def einstein_sum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    return einsum(equation, [first, *others])

@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from support.fuzz import WrongResult, asan_environment, check, random_case
+from support.fuzz import WrongResult, asan_environment, check, check_lowering, random_case
 from support.reference import expected_outputs
 from support.shrink import shrink
 
@@ -23,6 +23,11 @@ QUICK, SLOW, SANITIZED = range(14), range(14, 112), range(112, 124)
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])
 def test_a_random_graph_gives_what_numpy_gives(seed):
     check(random_case(seed))
+
+
+@pytest.mark.parametrize("seed", range(200, 260))
+def test_lowering_keeps_the_meaning_and_stays_in_bounds(seed):
+    check_lowering(random_case(seed))
 
 
 @pytest.mark.slow

@@ -23,10 +23,11 @@ import numpy as np
 from support.random_graphs import random_graph
 from support.reference import expected_outputs
 from support.shrink import shrink
+from support.stage_values import evaluate_stages
 
 from tenfuse.ir.graph import Graph
 from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
-from tenfuse.pipeline import compile_graph
+from tenfuse.pipeline import compile_graph, to_stages
 from tenfuse.report import explain
 from tenfuse.runtime.executable import Executable, Resources
 from tenfuse.target import host_target, named_target, runnable_targets
@@ -84,6 +85,19 @@ def check(case):
         assert report.workspace_bytes == executable.workspace_bytes(shapes)
 
 
+def check_lowering(case):
+    """Like `check`, but the stages run in NumPy. This takes milliseconds."""
+    program = to_stages(case.graph, case.options)
+    for feeds in case.calls:
+        _compare(evaluate_stages(program, feeds), expected_outputs(case.graph, feeds), feeds)
+
+
+def _compare(outputs, expected, feeds):
+    for name, wanted in expected.items():
+        if mismatch := wanted.mismatch(outputs[name]):
+            raise WrongResult(f"{name} {mismatch}, for {[x.shape for x in feeds.values()]}")
+
+
 def _check_call(executable, feeds, expected, shapes):
     given = {name: array.copy() for name, array in feeds.items()}
     memories = {
@@ -95,10 +109,7 @@ def _check_call(executable, feeds, expected, shapes):
         for name, wanted in expected.items()
     }
     for out in (guarded, None):
-        outputs = executable.run(given, out)
-        for name, wanted in expected.items():
-            if mismatch := wanted.mismatch(outputs[name]):
-                raise WrongResult(f"{name} {mismatch}, for {shapes}")
+        _compare(executable.run(given, out), expected, feeds)
     for name, memory in memories.items():
         if (np.r_[memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]] != _UNWRITTEN).any():
             raise WrongResult(f"bytes outside {name} were written, for {shapes}")
@@ -119,7 +130,7 @@ def asan_environment():
     }
 
 
-def failure_of(case, quiet=True):
+def failure_of(case, check, quiet=True):
     """None, or where the case failed and how. A process of its own keeps a crash to itself."""
     context = multiprocessing.get_context("fork")
     answer, far_end = context.Pipe(duplex=False)
@@ -151,14 +162,13 @@ def failure_of(case, quiet=True):
         process.join()
 
 
-def _shrunk(case, place):
-    return shrink(case, lambda smaller: (failure_of(smaller) or [None])[0] == place)
+def _shrunk(case, check, place):
+    return shrink(case, lambda smaller: (failure_of(smaller, check) or [None])[0] == place)
 
 
 def _dump(case, folder):
     os.environ["TENFUSE_DUMP"] = str(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    failure_of(case)
     try:
         kernels = compile_graph(case.graph, named_target(case.cpu), case.options).code.kernels
         (folder / "kernels.c").write_text("\n".join(kernels.values()))
@@ -180,6 +190,7 @@ def main():
     add("--cpu", choices=runnable_targets())
     add("--no-shrink", action="store_true", help="print one line for each failure")
     add("--dump", type=Path, help="a folder for the IR and the C of the last failure")
+    add("--stages", action="store_true", help="check lowering alone, without C")
     add("--asan", action="store_true", help="run under AddressSanitizer")
     arguments = parser.parse_args()
     if arguments.asan:
@@ -188,10 +199,11 @@ def main():
     os.environ["TENFUSE_VERIFY"] = "1"
     forced = {x: vars(arguments)[x] for x in ("fusion", "memory", "threads") if vars(arguments)[x]}
     seeds, failed = range(arguments.first, arguments.end or arguments.first + 1), {}
+    test = check_lowering if arguments.stages else check
     for seed in seeds:
         case = random_case(seed, **forced)
         case = replace(case, cpu=arguments.cpu or case.cpu)
-        if not (failure := failure_of(case, quiet=False)):
+        if not (failure := failure_of(case, test, quiet=False)):
             continue
         place, text = failure
         failed.setdefault(place, []).append(seed)
@@ -199,8 +211,8 @@ def main():
         # One line of the compiler that raises is one fault, but wrong results have many causes.
         is_new = len(failed[place]) == 1 or place.startswith(("WrongResult", "death"))
         if is_new and not arguments.no_shrink and place != "timeout":
-            case = _shrunk(case, place)
-            print(f"{case}\n{(failure_of(case) or failure)[1]}", flush=True)
+            case = _shrunk(case, test, place)
+            print(f"{case}\n{(failure_of(case, test) or failure)[1]}", flush=True)
         if arguments.dump:
             _dump(case, arguments.dump)
     for place, found in failed.items():

@@ -86,6 +86,9 @@ class _Maker(Operands):
         ]
         if self.chance(0.6):  # With few kinds of step, each meets the others more often.
             steps = [self.unary, self.binary, *self.draw.sample(steps, 5)]
+        if self.chance(0.08):  # Rows that outgrow a tile, and sums that are split among threads.
+            dims = [self.dim(long=False), self.pick([1000, 2048, 4099, 16896])]
+            self.pool.append(self.input(dims[:: self.pick([1, 1, -1])], self.pick(_DTYPES)))
         while not self.pool:
             dims = [self.dim(long=self.chance(0.3)) for _ in range(self.pick([0, 1, 1, 2, 2, 3]))]
             dims = [*dims, self.dim(long=self.chance(0.8))]

@@ -39,7 +39,10 @@ def _select(text: str) -> Sequence[Workload]:
     if named := [each for each in WORKLOADS.values() if text in (each.name, each.source.name)]:
         return named
     sized = re.fullmatch(r"(\w+):([1-9][0-9]*)x([1-9][0-9]*)", text)
-    if sized and any(each.sizes and each.source.name == sized[1] for each in WORKLOADS.values()):
+    if sized and any(
+        [each.source.name, *each.sizes] == [sized[1], "batch", "sequence"]
+        for each in WORKLOADS.values()
+    ):
         return [at(sized[1], int(sized[2]), int(sized[3]))]
     raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join([*GROUPS, *SOURCES])}")
 

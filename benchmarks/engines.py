@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Feeds, Network, Workload, onnx_path
+from benchmarks.workloads import Feeds, Network, Published, Workload, onnx_path
 
 THREADS = 2
 PEERS = ("onnxruntime", "openvino", "inductor")
@@ -44,7 +44,8 @@ class Engine:
 
     def can_run(self, workload: Workload) -> bool:
         quantized = isinstance(workload.source, Network) and workload.source.quantized
-        return not (quantized and self.kind == "inductor")
+        onnx_only = quantized or isinstance(workload.source, Published)
+        return not (onnx_only and self.kind == "inductor")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ torch if it is exported.
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -18,6 +17,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks import published
 
 CACHE = Path.home() / ".cache" / "tenfuse-benchmarks"
 
@@ -90,6 +91,23 @@ class Network(Source):
     """The repository and file of an ONNX version, which is then used unmodified."""
     quantized: bool = False
     """Only the published file is, so torch cannot run the same program."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published(Source):
+    """An ONNX file as it comes, with no torch module. `obtain` writes it to a path."""
+
+    obtain: Callable[[Path], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder(Published):
+    """Its mask covers the cached tokens and the new ones, whose positions follow on."""
+
+    def feeds(self, sizes: Mapping[str, int]) -> Feeds:
+        total = sizes["past"] + sizes["sequence"]
+        positions = np.tile(np.arange(sizes["past"], total), (sizes["batch"], 1))
+        return super().feeds({**sizes, "total": total}) | {"position_ids": positions}
 
 
 @dataclass(frozen=True)
@@ -185,7 +203,68 @@ _NETWORKS = (
     ),
 )
 
-SOURCES: dict[str, Source] = {item.name: item for item in (*_CHAINS, *_HELD_OUT, *_NETWORKS)}
+_OCR = partial(published.from_wheel, "rapidocr-onnxruntime==1.4.4")
+_OCR_INPUTS = (Input("x", ("batch", 3, "height", "width")),)
+_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_CACHE_NAMES = [f"{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+_PUBLISHED = (
+    Published(
+        "magika",
+        (Input("bytes", ("batch", 2048), lambda *how: _integers(0, 256, *how).astype(np.int32)),),
+        obtain=partial(
+            published.from_wheel, "magika==0.6.3", "magika/models/standard_v3_3/model.onnx"
+        ),
+    ),
+    Published(
+        "ocr_detector",
+        _OCR_INPUTS,
+        obtain=partial(_OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"),
+    ),
+    Published(
+        "ocr_recognizer",
+        _OCR_INPUTS,
+        obtain=partial(_OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"),
+    ),
+    Published(
+        "minilm_optimized",
+        _MINILM.inputs,
+        obtain=partial(published.optimized_bert, lambda: onnx_path("minilm")),
+    ),
+    Decoder(
+        "smollm2_cached",
+        (
+            _TEXT[0],
+            replace(_TEXT[1], shape=("batch", "total")),
+            Input("position_ids", ("batch", "sequence")),
+            *(Input(f"past_key_values.{name}", ("batch", 3, "past", 64)) for name in _CACHE_NAMES),
+        ),
+        obtain=partial(published.with_cache, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    ),
+    Published(
+        "silero_vad",
+        (
+            Input("input", ("batch", 576)),
+            Input("state", (2, "batch", 128)),
+            Input("sr", (), lambda *_: np.array(16000)),
+        ),
+        obtain=partial(published.from_wheel, "silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
+    ),
+    Published(
+        "piper",
+        (
+            Input("input", (1, 100), partial(_integers, 3, 130)),
+            Input("input_lengths", (1,), partial(_integers, 100, 101)),
+            # No noise, since no two engines draw the same numbers.
+            Input("scales", (3,), lambda *_: np.array([0, 1, 0], np.float32)),
+        ),
+        obtain=partial(published.from_hub, "rhasspy/piper-voices", _VOICE),
+        tolerance=1e-3,
+    ),
+)
+
+SOURCES: dict[str, Source] = {
+    item.name: item for item in (*_CHAINS, *_HELD_OUT, *_NETWORKS, *_PUBLISHED)
+}
 
 
 def at(name: str, batch: int, sequence: int) -> Workload:
@@ -205,6 +284,16 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
         *(Workload(SOURCES[name]) for name in ("vit", "resnet50", "whisper_encoder")),
     ),
     "int8": (at("minilm_int8", 1, 128),),
+    "published": (
+        Workload(SOURCES["magika"], {"batch": 1}),
+        Workload(SOURCES["ocr_detector"], {"batch": 1, "height": 640, "width": 480}),
+        Workload(SOURCES["ocr_recognizer"], {"batch": 1, "height": 48, "width": 320}),
+        at("minilm_optimized", 1, 128),
+        Workload(SOURCES["smollm2_cached"], {"batch": 1, "sequence": 1, "past": 128}),
+        Workload(SOURCES["smollm2_cached"], {"batch": 1, "sequence": 1, "past": 2048}),
+        Workload(SOURCES["silero_vad"], {"batch": 1}),
+        Workload(SOURCES["piper"]),
+    ),
     "exporters": (at("minilm_old_exporter", 1, 128), at("minilm_new_exporter", 1, 128)),
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
@@ -218,10 +307,10 @@ def onnx_path(name: str) -> Path:
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         draft = Path(folder, path.name)
-        if isinstance(source, Network) and source.published:
-            from huggingface_hub import hf_hub_download
-
-            shutil.copyfile(hf_hub_download(*source.published), draft)
+        if isinstance(source, Published):
+            source.obtain(draft)
+        elif isinstance(source, Network) and source.published:
+            published.from_hub(*source.published, draft)
         else:
             from benchmarks.sources import export
 

@@ -43,6 +43,27 @@ def cut_rectangle(
     return buffers
 
 
+def cut_pinwheels(random: Random, pieces: int, steps: int = 64, size: int = 2**20) -> list[Buffer]:
+    """Each cut makes five pieces, of which no two form a rectangle."""
+    buffers = [Buffer(0, steps, size)]
+    while len(buffers) < pieces:
+        areas = [(upper - lower) * height for lower, upper, height in buffers]
+        (index,) = random.choices(range(len(buffers)), areas)
+        lower, upper, height = buffers[index]
+        if min(upper - lower, height) > 2:
+            early, late = sorted(random.sample(range(lower + 1, upper), 2))
+            low, high = sorted(random.sample(range(1, height), 2))
+            buffers[index : index + 1] = [
+                Buffer(lower, late, low),
+                Buffer(late, upper, high),
+                Buffer(early, upper, height - high),
+                Buffer(lower, early, height - low),
+                Buffer(early, late, high - low),
+            ]
+    random.shuffle(buffers)
+    return buffers
+
+
 def random_lifetimes(random: Random, count: int) -> list[Buffer]:
     starts = [random.randrange(count) for _ in range(count)]
     return [Buffer(x, x + random.randint(1, count // 4), random.randint(1, 2**16)) for x in starts]
@@ -72,8 +93,8 @@ def _files(folder: Path) -> Iterator[Problem]:
             yield path.stem, buffers, live_bound(buffers) * 102 // 100
 
 
-def _made(seeds: Sequence[int]) -> Iterator[Problem]:
-    for make in (cut_rectangle, random_lifetimes):
+def _made(seeds: Sequence[int], hard: bool) -> Iterator[Problem]:
+    for make in (cut_rectangle, random_lifetimes, *[cut_pinwheels] * hard):
         for seed in seeds:
             buffers = make(Random(seed), 200)
             yield f"{make.__name__} {seed}", buffers, live_bound(buffers) * 103 // 100
@@ -90,12 +111,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--seconds", type=float, default=30.0, help="for each problem (default: 30)")
     add("--seeds", type=int, nargs="*", default=[1, 2, 3], help="of the made problems")
     add("--lowest", action="store_true", help="do not stop at the target")
+    add("--hard", action="store_true", help="add pinwheel cuts, which can miss the target")
     arguments = parser.parse_args(argv)
     problems = list(_files(arguments.folder)) if arguments.folder else []
     if arguments.folder and not problems:
         print(f"skipping {arguments.folder}: it has no CSV files", file=sys.stderr)
     rows = []
-    for name, buffers, target in (*problems, *_made(arguments.seeds)):
+    for name, buffers, target in (*problems, *_made(arguments.seeds, arguments.hard)):
         start = time.process_time()
         capacity = None if arguments.lowest else target
         packing = pack(buffers, seconds=arguments.seconds, capacity=capacity)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,7 +43,7 @@ _TARGETS = {
         Target("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
     )
 }
-_V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C")
+_V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
 _FEATURES = {
     "x86-64-v4": (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL"),
     "x86-64-v3": _V3_FEATURES,
@@ -61,11 +62,12 @@ def runnable_targets() -> tuple[str, ...]:
     """The names of the targets whose code this machine can run, best first."""
     # NumPy has asked both the processor and the operating system, on every platform.
     present = _multiarray_umath.__cpu_features__
-    return tuple(name for name in _TARGETS if all(map(present.get, _FEATURES[name])))
+    # An older release does not list the scalar extensions, which came with AVX2.
+    return tuple(name for name in _TARGETS if all(present.get(x, True) for x in _FEATURES[name]))
 
 
-def host_target() -> Target:
-    """The best target here, or the lesser one in TENFUSE_CPU, with this machine's caches."""
+def usable_targets() -> tuple[str, ...]:
+    """Those that are runnable, from the one in TENFUSE_CPU down."""
     runnable = runnable_targets()
     if not runnable:
         raise UnsupportedError(f"{platform.machine()} is not supported; use x86-64 or 64-bit Arm")
@@ -75,7 +77,25 @@ def host_target() -> Target:
             f"TENFUSE_CPU is {name!r}, which this machine cannot run; "
             f"choose one of {', '.join(runnable)}"
         )
-    target = _TARGETS[name]
+    return runnable[runnable.index(name) :]
+
+
+def baseline_target(name: str) -> Target:
+    """The one that every processor of the same family can run."""
+    return _TARGETS["x86-64" if name.startswith("x86") else "armv8-a"]
+
+
+def foreign_machine(flags: Sequence[str]) -> str | None:
+    """The machine that these compiler flags are for, if it is of another family than this one."""
+    for name, target in _TARGETS.items():
+        if target.flags[0] in flags and baseline_target(name).name not in runnable_targets():
+            return "x86_64" if name.startswith("x86") else "aarch64"
+    return None
+
+
+def host_target() -> Target:
+    """The best target here, or the lesser one in TENFUSE_CPU, with this machine's caches."""
+    target = _TARGETS[usable_targets()[0]]
     caches = _cache_sizes(Path("/sys/devices/system/cpu/cpu0/cache"))
     return replace(
         target,

@@ -26,7 +26,7 @@ from pathlib import Path
 import platformdirs
 
 from tenfuse.errors import ResourceError
-from tenfuse.target import default_threads
+from tenfuse.target import default_threads, foreign_machine
 
 BASE_FLAGS = (
     "-std=gnu11",
@@ -47,7 +47,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 def build_library(sources: Mapping[str, str], flags: Sequence[str]) -> Path:
     """Compile the `.c` files among `sources` (file name -> text) and link them with libm."""
-    compiler = _find_compiler()
+    compiler = _find_compiler(flags)
     extra_flags = shlex.split(os.environ.get("TENFUSE_CFLAGS", ""))
     command = [*compiler, *BASE_FLAGS, *flags, *extra_flags]
     program = os.stat(compiler[0])
@@ -80,8 +80,10 @@ def _unusable_cache(folder: Path, cause: str) -> ResourceError:
     )
 
 
-def _find_compiler() -> list[str]:
-    name, *arguments = shlex.split(os.environ.get("CC", "")) or ["cc"]
+def _find_compiler(flags: Sequence[str]) -> list[str]:
+    machine = foreign_machine(flags)
+    usual = f"{machine}-linux-gnu-gcc" if machine else "cc"
+    name, *arguments = shlex.split(os.environ.get("CC", "")) or [usual]
     path = shutil.which(name)
     if path is None:
         raise ResourceError(
@@ -105,7 +107,7 @@ def _find_entry(shelf: Path, key: str) -> Path | None:
 
 def _build_entry(shelf: Path, key: str, command: list[str], sources: Mapping[str, str]) -> Path:
     shelf.mkdir(mode=0o700, exist_ok=True)
-    _evict(shelf)
+    evict(shelf, ".so", _SHELF_BYTES, _GRACE_SECONDS)
     with tempfile.TemporaryDirectory(prefix="building-", dir=shelf) as folder:
         for name, text in sources.items():
             Path(folder, name).write_text(text, encoding="utf-8")
@@ -131,7 +133,7 @@ def _run(command: list[str], folder: str) -> None:
         )
 
 
-def _evict(shelf: Path) -> None:
+def evict(shelf: Path, suffix: str, most_bytes: int, grace_seconds: float) -> None:
     """Drop the least recently used entries beyond the bound, and what killed builds left."""
     entries = []
     for path in shelf.iterdir():
@@ -141,8 +143,7 @@ def _evict(shelf: Path) -> None:
     total = 0
     for age, size, path in sorted(entries):
         total += size
-        if path.suffix != ".so":
-            if age > _ABANDONED_SECONDS:
-                shutil.rmtree(path, ignore_errors=True)
-        elif total > _SHELF_BYTES and age > _GRACE_SECONDS:
+        surplus = path.suffix == suffix and total > most_bytes and age >= grace_seconds
+        if surplus or (path.suffix != suffix and age > _ABANDONED_SECONDS):
+            shutil.rmtree(path, ignore_errors=True)
             path.unlink(missing_ok=True)

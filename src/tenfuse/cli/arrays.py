@@ -14,9 +14,9 @@ from tokenize import TokenError
 
 from numpy.lib.format import read_array, write_array
 
-from tenfuse.cli.files import atomic_write
 from tenfuse.dtypes import Array
 from tenfuse.errors import InputError
+from tenfuse.files import atomic_write
 
 _SUFFIX = ".npy"
 # zipfile raises RuntimeError for encryption, and NumPy's header parser lets TokenError through.

@@ -14,8 +14,8 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tenfuse.cli.files import atomic_write
 from tenfuse.errors import InputError
+from tenfuse.files import atomic_write
 from tenfuse.memory.packing import Buffer
 
 _COLUMNS = ("id", "lower", "upper", "size")

@@ -7,8 +7,8 @@ import json
 
 from tenfuse.cli.compiling import add_model_flags, compile_model
 from tenfuse.cli.feeds import add_input_flag, files_read, model_and_feeds
-from tenfuse.cli.files import atomic_write, refuse_to_overwrite
 from tenfuse.errors import InputError
+from tenfuse.files import atomic_write, refuse_to_overwrite
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

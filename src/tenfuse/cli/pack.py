@@ -8,8 +8,8 @@ import math
 
 from tenfuse.cli.buffer_table import read_problem, write_plan
 from tenfuse.cli.compiling import parse_bytes
-from tenfuse.cli.files import atomic_write, refuse_to_overwrite
 from tenfuse.errors import InputError
+from tenfuse.files import atomic_write, refuse_to_overwrite
 from tenfuse.memory.packing import Buffer, Packing, pack
 from tenfuse.report.drawing import plan_page
 from tenfuse.report.figures import Placement

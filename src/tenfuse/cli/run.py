@@ -11,9 +11,9 @@ import numpy as np
 from tenfuse.cli.arrays import write_arrays
 from tenfuse.cli.compiling import add_model_flags
 from tenfuse.cli.feeds import add_input_flag, files_read, model_and_feeds
-from tenfuse.cli.files import refuse_to_overwrite
 from tenfuse.cli.shapes import format_shape
 from tenfuse.dtypes import Array
+from tenfuse.files import refuse_to_overwrite
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -3,7 +3,7 @@
 Compiler phases are imported only when there is something to compile.
 """
 
-from tenfuse.model.compiling import compile, compile_recipe
-from tenfuse.model.model import Model
+from tenfuse.model.compiling import compile
+from tenfuse.model.model import Model, load
 
-__all__ = ["Model", "compile", "compile_recipe"]
+__all__ = ["Model", "compile", "load"]

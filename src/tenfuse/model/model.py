@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-import statistics
+import io
+import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tenfuse.artifact import TensorInfo
 from tenfuse.dtypes import Array
+from tenfuse.errors import InputError
+from tenfuse.files import atomic_write
+from tenfuse.model.saving import open_archive, read_variants, write_variants
 from tenfuse.model.variants import Case, Variant, Variants
+from tenfuse.options import Options
 from tenfuse.runtime import arguments
+from tenfuse.runtime.archive import Archive, flat_bytes
 from tenfuse.runtime.arguments import Shape
-from tenfuse.runtime.executable import AssumptionFailed
+from tenfuse.runtime.blocks import Block
+from tenfuse.runtime.executable import AssumptionFailed, Resources
 
 if TYPE_CHECKING:
     from tenfuse.report import Report
@@ -26,20 +35,17 @@ _PROFILE_CALLS = range(3, 200)
 class Model:
     """Made by `tenfuse.compile` and `tenfuse.load`. Any number of threads may call it at once."""
 
-    def __init__(
-        self, variants: Variants, outputs: tuple[TensorInfo, ...], typical: Mapping[str, Shape]
-    ) -> None:
-        self._variants, self._outputs, self._typical = variants, outputs, typical
-        self._resources = variants.resources
+    def __init__(self, variants: Variants) -> None:
+        self._variants, self._resources = variants, variants.resources
         self._first = variants.made.get(Case())
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self._variants.inputs
+        return self._variants.ports.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._outputs
+        return self._variants.ports.outputs
 
     def run(
         self, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None
@@ -56,7 +62,10 @@ class Model:
     def workspace_bytes(self, shapes: Shapes | None = None) -> int:
         """What one call needs beside inputs, outputs and weights. Shapes left out are typical."""
         resolved = self._resolve_shapes(shapes)
-        return self._for_shapes(resolved, {}).executable.workspace_bytes(resolved)
+        variant = self._for_shapes(resolved, {})
+        if not variant.runnable:
+            return self._report(variant, resolved).workspace_bytes
+        return variant.executable.workspace_bytes(resolved)
 
     def explain(self, shapes: Shapes | None = None) -> Report:
         """The kernels and the memory of one call. It prints as a table."""
@@ -67,6 +76,18 @@ class Model:
         """Give the workspace and the memory of dropped results back, until the next call."""
         self._resources.release()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `tenfuse.load`. A failure leaves what was there before."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a model is saved to a path, not to {type(path).__name__}")
+        with atomic_write(path) as file:
+            write_variants(file, self._variants)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file, resources = io.BytesIO(), self._resources
+        write_variants(file, self._variants)
+        return _unpickle, (file.getvalue(), resources.asked_threads, resources.workspaces.limit)
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{x.name}: {x.dtype}[{', '.join(map(str, x.shape))}]" for x in ports)
@@ -75,7 +96,7 @@ class Model:
         return f"<tenfuse.Model ({inputs}) -> ({outputs})>"
 
     def _resolve_shapes(self, shapes: Shapes | None) -> dict[str, Shape]:
-        return arguments.complete_shapes(shapes, self.inputs, self._typical)
+        return arguments.complete_shapes(shapes, self.inputs, self._variants.ports.typical)
 
     def _report(self, variant: Variant, shapes: Mapping[str, Shape]) -> Report:
         from tenfuse.report import Report
@@ -97,7 +118,7 @@ class Model:
         ):
             runs.append([])
             variant.executable.run(remaining, None, runs[-1])
-        seconds = [statistics.median(times) for times in zip(*runs, strict=True)]
+        seconds = np.median(runs, axis=0).tolist()
         shapes = {name: array.shape for name, array in remaining.items()}
         return self._report(variant, shapes).timed(seconds)
 
@@ -116,3 +137,18 @@ class Model:
         except AssumptionFailed:
             return self._variants.select(True, shapes, feeds)
         return variant
+
+
+def load(
+    path: str | os.PathLike[str], *, threads: int | None = None, workspace_limit: int | None = None
+) -> Model:
+    """Open what `Model.save` wrote. It holds machine code, so trust it as you would a program."""
+    Options(threads=threads, workspace_limit=workspace_limit)  # which checks them
+    return Model(read_variants(open_archive(path), Resources(threads, workspace_limit)))
+
+
+def _unpickle(data: bytes, threads: int | None, workspace_limit: int | None) -> Model:
+    aligned = Block(len(data)).bytes()
+    aligned[:] = flat_bytes(data)
+    archive = Archive(aligned, "the pickled model")
+    return Model(read_variants(archive, Resources(threads, workspace_limit)))

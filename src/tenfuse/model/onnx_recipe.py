@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import hashlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,26 +14,37 @@ from tenfuse.artifact import OPEN_RANK, TensorInfo
 from tenfuse.dtypes import Array
 from tenfuse.errors import InputError
 from tenfuse.model.onnx_source import OnnxSource
+from tenfuse.model.variants import Ports
 from tenfuse.options import Dim
 from tenfuse.runtime.arguments import Shape
 
 if TYPE_CHECKING:
     from tenfuse.frontends.builder import DimSpec
     from tenfuse.ir.graph import Graph
-    from tenfuse.model.compiling import Ports
 
 
 class OnnxRecipe:
     def __init__(self, source: Any, shapes: Any, outputs: Any, constants: Any) -> None:
         self.source = OnnxSource(source)
         self.shapes, self.outputs, self.constants = shapes, outputs, constants
+        self.weights_files: set[str] = set()
+
+    def identity(self) -> object:
+        """All that decides the graph but `weights_files`, or None if it is not plain data."""
+        try:
+            options = [_plain(option) for option in (self.shapes, self.outputs, self.constants)]
+        except TypeError:
+            return None
+        # The same bytes in another folder may have other weights beside them.
+        digest, path = self.source.digest(), self.source.path
+        return (digest, path and os.path.dirname(path), options) if digest else None
 
     def keep(self) -> None:
         """Let later variants see the arguments as they are now, whatever the caller does next."""
         self.source.keep()
-        self.shapes = {name: tuple(dims) for name, dims in (self.shapes or {}).items()}
+        self.shapes = self.shapes and {name: tuple(dims) for name, dims in self.shapes.items()}
         self.outputs = copy.copy(self.outputs)
-        self.constants = {name: np.array(x) for name, x in (self.constants or {}).items()}
+        self.constants = self.constants and {key: np.array(x) for key, x in self.constants.items()}
 
     def __call__(
         self, general: bool, fixed: Mapping[str, Shape], values: Mapping[str, Array]
@@ -49,7 +62,9 @@ class OnnxRecipe:
             shapes = {name: specs for name, specs in dims.items() if specs is not None} | {**fixed}
         if values:
             constants = {**(constants or {}), **values}
-        return import_onnx(file, shapes, self.outputs, constants, general)
+        graph = import_onnx(file, shapes, self.outputs, constants, general)
+        self.weights_files.update(map(os.path.abspath, file.weights_files))
+        return graph
 
     def declare(self) -> Ports:
         """The ports as the file states them, for a graph that cannot be built yet."""
@@ -77,7 +92,7 @@ class OnnxRecipe:
                 outputs.append(TensorInfo(name, ports.declared_type(port).numpy, labels))
             else:
                 outputs.append(TensorInfo(name, np.dtype(object), OPEN_RANK))
-        return tuple(inputs), tuple(outputs), typical
+        return Ports(tuple(inputs), tuple(outputs), typical)
 
     def _input_dims(self, graph: Any) -> dict[str, list[DimSpec] | None]:
         """Of the inputs that a call feeds."""
@@ -90,6 +105,18 @@ class OnnxRecipe:
         read = needed_nodes(graph.node, self.outputs, dims)[1] if self.outputs else dims
         unfed = {*(self.constants or ()), *(initializers(graph).keys() - shapes.keys())}
         return {name: specs for name, specs in dims.items() if name in read and name not in unfed}
+
+
+def _plain(option: object) -> object:
+    if isinstance(option, np.ndarray | np.generic) and option.dtype != object:
+        return str(option.dtype), option.shape, hashlib.sha256(option.tobytes()).hexdigest()
+    if isinstance(option, Mapping):
+        return {key: _plain(value) for key, value in option.items()}
+    if isinstance(option, list | tuple):
+        return [_plain(item) for item in option]
+    if option is None or type(option) in (bool, int, float, str, Dim):
+        return option
+    raise TypeError
 
 
 def _labels(name: str, dims: Sequence[DimSpec] | None) -> tuple[int | str, ...]:

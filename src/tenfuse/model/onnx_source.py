@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import tempfile
 import weakref
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from tenfuse.errors import ModelError
+from tenfuse.files import stamp
 
 _MOST_BYTES_IN_MEMORY = 1 << 20
-
-
-def stamp(file: str | int) -> tuple[int, ...] | None:
-    """Differs once the file is written or replaced."""
-    try:
-        status = os.stat(file)
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class OnnxSource:
@@ -31,6 +25,20 @@ class OnnxSource:
         self._stamp = stamp(self.path) if self.path else None
         self._descriptor: int | None = None
         self._kept = False
+
+    def digest(self) -> str | None:
+        """Of the bytes, or None where they are not at hand or the file has changed."""
+        return self._content if not self.path or stamp(self.path) == self._stamp else None
+
+    @cached_property
+    def _content(self) -> str | None:
+        if not self.path:
+            given = self._given
+            return hashlib.sha256(given).hexdigest() if isinstance(given, bytes) else None
+        if os.path.isfile(self.path):  # A pipe can be read only once.
+            with suppress(OSError), open(self.path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
 
     def keep(self) -> None:
         """From now on the caller may change its object, or delete or replace its file."""

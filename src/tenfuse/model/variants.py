@@ -10,7 +10,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +23,8 @@ from tenfuse.errors import InputError, UnsupportedError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.target import host_target, runnable_targets
+from tenfuse.runtime.weights import sharing_weights
+from tenfuse.target import usable_targets
 
 _MOST_SPECIALIZED = 32
 
@@ -43,6 +45,22 @@ class Needs:
     shapes: frozenset[str] = frozenset()
     values: frozenset[str] = frozenset()
 
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(self.shapes | other.shapes, self.values | other.values)
+
+
+@dataclass(frozen=True)
+class Ports:
+    """`typical` has the shape of each input whose rank is known."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    typical: Mapping[str, Shape]
+
+    @staticmethod
+    def of(artifact: Artifact) -> Ports:
+        return Ports(artifact.inputs, artifact.outputs, artifact.typical_shapes)
+
 
 class Unbuildable(UnsupportedError):
     def __init__(self, message: str, needs: Needs) -> None:
@@ -52,12 +70,16 @@ class Unbuildable(UnsupportedError):
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """A variant for one kind of processor. `describe` gives the data that reports are made of."""
+    """A variant for one kind of processor. `describe` gives the data that reports are made of.
+
+    One that comes from a file has a built `pool`, and a `check` that its weights are intact.
+    """
 
     cpu: str
     artifact: Artifact
     describe: Callable[[], Mapping[str, Any]]
     pool: bytes | None = None
+    check: Callable[[], None] = lambda: None
 
 
 @dataclass(eq=False)
@@ -68,7 +90,7 @@ class Variant:
     @cached_property
     def best(self) -> Build:
         """The fastest build that runs here, or else the first."""
-        here = (build for cpu in runnable_targets() for build in self.builds if build.cpu == cpu)
+        here = (build for cpu in usable_targets() for build in self.builds if build.cpu == cpu)
         return next(here, self.builds[0])
 
     @cached_property
@@ -76,13 +98,14 @@ class Variant:
         if not self.runnable:
             raise UnsupportedError(
                 f"the model is built for {', '.join(build.cpu for build in self.builds)}, whose "
-                f"instructions this processor lacks. Compile it with cpu={host_target().name!r}"
+                f"instructions this processor lacks. Compile it with cpu={usable_targets()[0]!r}"
             )
+        self.best.check()
         return Executable(self.best.artifact, self.resources, self.best.pool)
 
     @cached_property
     def runnable(self) -> bool:
-        return self.best.cpu in runnable_targets()
+        return self.best.cpu in usable_targets()
 
     @cached_property
     def assumes(self) -> bool:
@@ -97,7 +120,7 @@ class Variants:
     """`make` gets a case and its values as arrays. It may raise `Unbuildable`."""
 
     make: Make
-    inputs: tuple[TensorInfo, ...]
+    ports: Ports
     resources: Resources
     needs: dict[bool, Needs] = field(default_factory=lambda: {False: Needs(), True: Needs()})
     made: dict[Case, Variant] = field(default_factory=dict)
@@ -115,28 +138,46 @@ class Variants:
                     f"sizes depend on the values of {', '.join(map(repr, missing))}. "
                     "Give them in constants= when compiling"
                 )
-            values = {name: feeds[name] for name in sorted(needs.values)}
             case = Case(
                 general,
                 tuple((name, shapes[name]) for name in sorted(needs.shapes)),
-                tuple((name, value.tobytes()) for name, value in values.items()),
+                tuple((name, feeds[name].tobytes()) for name in sorted(needs.values)),
             )
             try:
-                return self.made.get(case) or self._add(case, values)
+                return self.made.get(case) or self._add(case)
             except Unbuildable as lack:
-                more = Needs(needs.shapes | lack.needs.shapes, needs.values | lack.needs.values)
-                if more == needs or not more.shapes <= shapes.keys():
+                if needs | lack.needs == needs or not lack.needs.shapes <= shapes.keys():
                     raise
-                self.needs[general] = more
+                for kind in {general, True}:
+                    self.needs[kind] |= lack.needs
 
-    def _add(self, case: Case, values: Mapping[str, Array]) -> Variant:
+    def completed(self) -> dict[Case, Variant]:
+        """The variants made so far, each with the general one that it may need."""
+        made = dict(self.made)
+        for case, variant in list(made.items()):
+            if variant.assumes:
+                general = replace(case, general=True)
+                # Where there can be none, a call that needs it is told so.
+                with suppress(Unbuildable, InputError):
+                    made[general] = made.get(general) or self._add(general)
+        return made
+
+    def _add(self, case: Case) -> Variant:
+        ports, shapes = {port.name: port for port in self.ports.inputs}, dict(case.shapes)
+        for name, shape in case.shapes:
+            arguments.as_shape(shape, ports[name])
+        values = {
+            name: np.frombuffer(data, ports[name].dtype).reshape(shapes[name])
+            for name, data in case.values
+        }
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if variant := self.made.get(case):
                 return variant
-            for port in self.inputs:
-                if port.name in (shapes := dict(case.shapes)):
-                    arguments.as_shape(shapes[port.name], port)
-            builds = self.make(case, {name: np.array(value) for name, value in values.items()})
+            known = [build.artifact for other in self.made.values() for build in other.builds]
+            builds = tuple(
+                replace(build, artifact=sharing_weights(build.artifact, known))
+                for build in self.make(case, values)
+            )
             specialized = [other for other in self.made if other.shapes]
             if len(specialized) >= _MOST_SPECIALIZED:
                 del self.made[specialized[0]]

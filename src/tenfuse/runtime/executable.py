@@ -54,7 +54,7 @@ class Resources:
 
     def __init__(self, threads: int | None = None, workspace_limit: int | None = None) -> None:
         self.cores = default_threads()
-        self.threads = threads or self.cores
+        self.asked_threads, self.threads = threads, threads or self.cores
         self.workspaces = Workspaces(workspace_limit, self.cores)
         self._results: dict[str, Results] = {}
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from tenfuse.artifact import interface_header
 from tenfuse.runtime.libraries import function_address, load_library
+from tenfuse.target import baseline_target, usable_targets
 
 # The `tf_host` of `pool.h`. Through it a run releases the GIL, and takes it back now and then to
 # let signal handlers run; ctypes then raises what a handler raised.
@@ -31,14 +32,14 @@ def pool_sources() -> dict[str, str]:
     return own | {"interface.h": interface_header()}
 
 
-def build_pool() -> Path:
+def build_pool(cpu: str) -> Path:
     from tenfuse.toolchain import build_library
 
-    return build_library(pool_sources(), ["-pthread"])
+    return build_library(pool_sources(), [*baseline_target(cpu).flags, "-pthread"])
 
 
 def pool_run(built: bytes | None = None) -> Callable[[bytes, Any], int]:
     """The function `tf_pool_run`. Of threads that race here, all get the first one's."""
     if not _loaded:
-        _loaded.append(load_library(built or build_pool()).tf_pool_run)
+        _loaded.append(load_library(built or build_pool(usable_targets()[0])).tf_pool_run)
     return _loaded[0]

@@ -49,6 +49,7 @@ class ModelFile:
         self._token = os.urandom(16)
         self._mappings: dict[Path, mmap.mmap] = {}
         self.name = "the model"
+        self.weights_files: set[Path] = set()
         if isinstance(source, onnx.ModelProto):
             self.proto = source
         elif isinstance(source, bytes | bytearray | memoryview):
@@ -149,6 +150,7 @@ class ModelFile:
                 " so that the file can be found beside it."
             )
         path = _beside(self._path, location)
+        self.weights_files.add(path)
         if offset < 0 or int(entries.get("length", length)) != length:
             raise ValueError("its place in the weights file does not suit its shape")
         try:

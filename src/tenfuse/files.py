@@ -13,6 +13,15 @@ from typing import BinaryIO
 from tenfuse.errors import InputError, ResourceError
 
 
+def stamp(file: str | int) -> tuple[int, ...] | None:
+    """Differs once the file is written or replaced."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def refuse_to_overwrite(flag: str, output: str | None, sources: Iterable[str]) -> None:
     if output is None or not os.path.isfile(output):
         return
@@ -22,11 +31,11 @@ def refuse_to_overwrite(flag: str, output: str | None, sources: Iterable[str]) -
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only if the block ends well.
 
     A link is followed and a file keeps its permissions. A device or a pipe has no contents to
-    lose and must not be replaced, so it is written directly.
+    lose and must not be replaced, so it is written directly. `durable` waits for the disk.
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -41,7 +50,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                     shutil.copymode(target, draft)
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from tenfuse import ResourceError
-from tenfuse.cli.files import atomic_write
+from tenfuse.files import atomic_write
 
 
 def test_a_failure_keeps_the_old_file_and_leaves_no_draft(tmp_path):

@@ -1,0 +1,157 @@
+"""Write a model's variants into an archive, and read them back. No IR is stored.
+
+Every later release must read what this writes: add fields, and never change one's meaning.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tenfuse.artifact import Artifact, Fault, TensorInfo
+from tenfuse.dtypes import Array
+from tenfuse.errors import InputError, ModelError, UnsupportedError
+from tenfuse.model.variants import Build, Case, Needs, Ports, Variant, Variants
+from tenfuse.runtime.archive import Archive, ArchiveWriter
+from tenfuse.runtime.executable import Resources
+from tenfuse.runtime.pool import build_pool
+
+Entry = Mapping[str, Any]
+
+
+def write_variants(file: BinaryIO, variants: Variants) -> None:
+    """A loaded model cannot compile, so the general variants are made first."""
+    made = variants.completed()
+    if not made:
+        names = ", ".join(map(repr, sorted(variants.needs[False].shapes)))
+        raise InputError(
+            f"the model is compiled anew for each shape or value of {names}, and has met none yet. "
+            "Fix them with shapes= or constants=, or first run it on each one that it will need"
+        )
+    writer = ArchiveWriter()
+    entries = [
+        {
+            "general": case.general,
+            "shapes": dict(case.shapes),
+            "values": {name: value.hex() for name, value in case.values},
+            "builds": [build_entry(writer, build) for build in variant.builds],
+        }
+        for case, variant in made.items()
+    ]
+    needs = [variants.needs[general] for general in (False, True)]
+    manifest = {
+        "system": sys.platform,
+        **_ports_entry(variants.ports),
+        "needs": [{"shapes": sorted(x.shapes), "values": sorted(x.values)} for x in needs],
+        "variants": entries,
+    }
+    writer.write(file, manifest)
+
+
+def read_variants(archive: Archive, resources: Resources) -> Variants:
+    """What this processor will run is checked against its checksums and loaded now."""
+    manifest = archive.manifest
+    try:
+        if manifest["system"] != sys.platform:
+            raise UnsupportedError(
+                f"{archive.name} was built for {manifest['system']}, not {sys.platform}. "
+                "Compile it again here"
+            )
+        variants = Variants(_cannot_compile, _read_ports(manifest), resources)
+        for general, needs in zip((False, True), manifest["needs"], strict=True):
+            variants.needs[general] = Needs(frozenset(needs["shapes"]), frozenset(needs["values"]))
+        for entry in manifest["variants"]:
+            case = Case(
+                entry["general"],
+                tuple((name, tuple(shape)) for name, shape in sorted(entry["shapes"].items())),
+                tuple((name, bytes.fromhex(x)) for name, x in sorted(entry["values"].items())),
+            )
+            builds = tuple(read_build(archive, build) for build in entry["builds"])
+            variants.made[case] = Variant(builds, resources)
+    except (LookupError, TypeError, ValueError) as error:
+        raise archive.damaged() from error
+    for variant in variants.made.values():
+        _ = variant.executable
+    return variants
+
+
+def open_archive(path: str | os.PathLike[str]) -> Archive:
+    """The file is mapped, so processes share its weights."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a saved model is given by its path, not as {type(path).__name__}")
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            data = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ModelError(f"cannot read {path}: {cause}. Check the path") from error
+    return Archive(np.frombuffer(data, np.uint8), os.fspath(path))
+
+
+def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
+    build.check()
+    artifact = build.artifact
+    return {
+        "cpu": build.cpu,
+        "library": writer.add(artifact.code()),
+        "pool": writer.add(build.pool or build_pool(build.cpu).read_bytes()),
+        "weights": [writer.add(weight) for weight in artifact.weights],
+        **_ports_entry(Ports.of(artifact)),
+        "faults": [asdict(fault) for fault in artifact.faults],
+        "report": writer.add(json.dumps(build.describe()).encode()),
+    }
+
+
+def read_build(archive: Archive, entry: Entry) -> Build:
+    ports, weights, report = _read_ports(entry), entry["weights"], entry["report"]
+    artifact = Artifact(
+        archive.read(entry["library"]),
+        ports.inputs,
+        ports.outputs,
+        ports.typical,
+        tuple(map(archive.view, weights)),
+        tuple(Fault(fault["message"], fault["assumption"]) for fault in entry["faults"]),
+    )
+
+    def check() -> None:
+        for reference in (*weights, report):
+            archive.check(reference)
+
+    describe = cache(lambda: json.loads(archive.read(report)))
+    return Build(entry["cpu"], artifact, describe, archive.read(entry["pool"]), check)
+
+
+def _ports_entry(ports: Ports) -> Entry:
+    def listed(infos: Sequence[TensorInfo]) -> list[Entry]:
+        return [{"name": x.name, "dtype": x.dtype.name, "shape": x.shape} for x in infos]
+
+    typical = {name: list(map(int, shape)) for name, shape in ports.typical.items()}
+    return {"inputs": listed(ports.inputs), "outputs": listed(ports.outputs), "typical": typical}
+
+
+def _read_ports(entry: Entry) -> Ports:
+    inputs, outputs = (
+        tuple(TensorInfo(x["name"], np.dtype(x["dtype"]), tuple(x["shape"])) for x in entry[side])
+        for side in ("inputs", "outputs")
+    )
+    return Ports(inputs, outputs, {name: tuple(x) for name, x in entry["typical"].items()})
+
+
+def _cannot_compile(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
+    given = [
+        f"{name!r} = {values[name].tolist()}" if name in values else f"{name!r} of shape {[*shape]}"
+        for name, shape in case.shapes
+    ]
+    raise InputError(
+        f"the saved model has no code for {', '.join(given) or 'inputs of these shapes'}. "
+        "Run the compiled model on such inputs before saving it"
+    )

@@ -40,9 +40,12 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The peak's own 1 stays out of the sum, or the log of a near certainty would round to 0."""
     shifted = _below_peak(x, axes)
-    total = reduce(Op.ADD, elementwise(Op.EXP, shifted), axes, keepdims=True)
-    return cast(shifted - elementwise(Op.LOG, total), x.dtype)
+    on_top = elementwise(Op.EQ, shifted, 0.0)
+    lower = reduce(Op.ADD, where(on_top, 0.0, elementwise(Op.EXP, shifted)), axes, keepdims=True)
+    ties = reduce(Op.ADD, cast(on_top, shifted.dtype), axes, keepdims=True) - 1.0
+    return cast(shifted - elementwise(Op.LOG1P, lower + ties), x.dtype)
 
 
 def hardmax(x: Tensor, axis: int) -> Tensor:

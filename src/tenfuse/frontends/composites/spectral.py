@@ -2,6 +2,7 @@
 
 A complex tensor has a last axis of 2, and a real one may have a last axis of 1. A long transform
 of a fixed length n = a * b is split in transforms of a and of b, which keeps the matrices small.
+Sums run in float64, so that a weak frequency beside a strong one keeps its digits.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def fourier(x: Tensor, axis: int, length: Index, *, inverse: bool, onesided: boo
         raise x.builder.error("a signal's last axis must hold its real and imaginary parts")
     x.builder.require(expr.less(0, length), "a transform cannot have a length of {}", length)
     order = [*range(axis), *range(axis + 1, x.rank - 1), axis, x.rank - 1]
-    y, to_real = views.transpose(widen(x), order), inverse and onesided
+    y, to_real = views.transpose(cast(widen(x), DType.FLOAT64), order), inverse and onesided
     y = views.pad(y, -2, 0, (half if to_real else length) - y.shape[-2])
     if to_real:
         # Each frequency but the first and the middle one stands for its mirror image too.

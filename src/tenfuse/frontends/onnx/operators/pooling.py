@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tenfuse.errors import UnsupportedError
 from tenfuse.expr import Op, Size, product
 from tenfuse.frontends import known, views
 from tenfuse.frontends.composites import pooling
@@ -50,6 +51,10 @@ def average_pool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     slides = sliding.slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and any(slide.dilation > 1 for slide in slides):
+        # Without dilations, torch settles that taps beyond the padding do not count.
+        message = "runtimes disagree on dilations with both ceil_mode and count_include_pad"
+        raise UnsupportedError(x.builder.blame(message))
     return pooling.average_pool(
         x, slides, ceil=bool(ceil_mode), count_padding=bool(count_include_pad)
     )

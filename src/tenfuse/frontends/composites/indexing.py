@@ -106,7 +106,9 @@ def pad_from_itself(x: Tensor, axis: int, before: Size, after: Size, mode: str) 
     # Adding whole periods keeps the dividend from being negative.
     shift = expr.round_up(front, period) - front
     place = elementwise(Op.REM, builder.iota(front + size + back) + shift, period)
-    return take(x, place if mode == "wrap" else elementwise(Op.MIN, place, period - place), axis)
+    if mode == "reflect":
+        place = elementwise(Op.MIN, place, elementwise(Op.SUB, period, place))
+    return take(x, place, axis)
 
 
 def triangle(x: Tensor, diagonal: Operand, *, upper: bool) -> Tensor:

@@ -43,6 +43,15 @@ def _integers(low: int, high: int, random: np.random.Generator, shape: Shape) ->
     return random.integers(low, high, shape, dtype=np.int64)
 
 
+def _page(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Lines of dark marks on white. In plain noise a detector of text finds only zeros."""
+    batch, channels, height, width = shape
+    marks = random.random((batch, 1, height // 2 + 1, width // 2 + 1)) < 0.35
+    rows, columns = np.arange(height)[:, None], np.arange(width)
+    ink = marks[:, :, rows // 2, columns // 2] & (rows % 48 // 16 == 1) & (columns % 14 < 10)
+    return np.where(ink, -1, 1).astype(np.float32).repeat(channels, 1)
+
+
 @dataclass(frozen=True)
 class Input:
     name: str
@@ -204,7 +213,7 @@ _NETWORKS = (
 )
 
 _OCR = partial(published.from_wheel, "rapidocr-onnxruntime==1.4.4")
-_OCR_INPUTS = (Input("x", ("batch", 3, "height", "width")),)
+_OCR_INPUTS = (Input("x", ("batch", 3, "height", "width"), _page),)
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _CACHE_NAMES = [f"{layer}.{part}" for layer in range(30) for part in ("key", "value")]
 _PUBLISHED = (

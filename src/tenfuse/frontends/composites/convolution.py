@@ -161,10 +161,10 @@ def _sum_phases(x: Tensor, weights: Tensor, axes: list[tuple[Slide, Index]], don
     for run, end in zip(runs, [run.first for run in runs[1:]] + [slide.stride], strict=True):
         before, after = run.delay + (run.taps - 1) * dilation, length - run.delay - x.shape[axis]
         seen = views.window(views.pad(x, axis, before, after), axis, run.taps, 1, dilation)
-        taps = views.slice_axis(weights, axis, run.first_tap, (run.taps - 1) * period + run.count)
-        taps = views.window(taps, axis, run.count, period)
-        taps = views.slice_axis(taps, axis, run.taps - 1, run.taps, -1)
-        part = _sum_phases(seen, taps, axes, done + 1)
+        own = views.slice_axis(weights, axis, run.first_tap, (run.taps - 1) * period + run.count)
+        own = views.window(own, axis, run.count, period)
+        own = views.slice_axis(own, axis, run.taps - 1, run.taps, -1)
+        part = _sum_phases(seen, own, axes, done + 1)
         parts.append(views.pad(part, phase_axis, 0, end - run.first - run.count))
     return concat(parts, phase_axis)
 

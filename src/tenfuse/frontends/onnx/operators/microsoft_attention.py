@@ -205,7 +205,8 @@ def _self_attention(
     query, key, value = split(packed, 2, widths or [packed.shape[2] // 3] * 3)
     pasts = [None, None] if past is None else [select(past, 0, part) for part in (0, 1)]
     output, *present = multi_head_attention(
-        *(query, key, value, None, mask, score_bias, *pasts),
+        query,
+        *(key, value, None, mask, score_bias, *pasts),
         num_heads=count,
         mask_filter_value=penalty,
         scale=scale,

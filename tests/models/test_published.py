@@ -1,0 +1,65 @@
+"""Published files, as they come, against ONNX Runtime. Each is compiled once for all its sizes."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import tenfuse
+from benchmarks.race import relative_error
+from benchmarks.workloads import SOURCES, onnx_path
+
+pytestmark = pytest.mark.models
+
+_TEXTS = [{"batch": 1, "sequence": 128}, {"batch": 3, "sequence": 7}]
+SIZES = {
+    "magika": [{"batch": 1}, {"batch": 3}],
+    "ocr_detector": [
+        {"batch": 1, "height": 96, "width": 160},
+        {"batch": 2, "height": 128, "width": 64},
+    ],
+    "minilm_int8": _TEXTS,
+    "minilm_optimized": _TEXTS,
+}
+
+
+def session(name):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(onnx_path(name), options)
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_agrees_with_onnx_runtime(name):
+    model, reference = tenfuse.compile(onnx_path(name)), session(name)
+    for sizes in SIZES[name]:
+        feeds = SOURCES[name].feeds(sizes)
+        if "attention_mask" in feeds:
+            feeds["attention_mask"][-1, -3:] = 0
+        error = relative_error(list(model.run(feeds).values()), reference.run(None, feeds))
+        assert error <= SOURCES[name].tolerance, sizes
+
+
+def test_the_recognizer_reads_lines_of_any_width():
+    from PIL import Image, ImageDraw
+
+    path = onnx_path("ocr_recognizer")
+    (letters,) = (
+        entry.value for entry in onnx.load(path).metadata_props if entry.key == "character"
+    )
+    alphabet = ["", *letters.splitlines(), " "]
+    model, reference = tenfuse.compile(path), session("ocr_recognizer")
+    for text, width in [("Kernel", 131), ("Workspace2048", 320)]:
+        picture = Image.new("RGB", (width, 48), "white")
+        ImageDraw.Draw(picture).text((6, 4), text, "black", font_size=34)
+        feeds = {"x": (np.float32(picture) / 127.5 - 1).transpose(2, 0, 1)[None]}
+        (scores,) = model.run(feeds).values()
+        assert relative_error([scores], reference.run(None, feeds)) <= 1e-4
+        best = scores[0].argmax(axis=1)
+        assert "".join(alphabet[n] for n in best[np.diff(best, prepend=0) != 0]) == text
+
+
+def test_the_optimized_file_has_the_operators_that_it_is_here_for():
+    nodes = onnx.load(onnx_path("minilm_optimized")).graph.node
+    found = {node.op_type for node in nodes if node.domain == "com.microsoft"}
+    assert found >= {"Attention", "SkipLayerNormalization", "EmbedLayerNormalization"}

@@ -40,11 +40,11 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(**dataclasses.asdict(Options()))
 
 
-def compile_model(arguments: argparse.Namespace) -> Model:
+def compile_model(arguments: argparse.Namespace, outputs: list[str] | None = None) -> Model:
     options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
     with show_progress(sys.stderr):
         shapes = typical_shapes(arguments.model, arguments.shape) if arguments.shape else None
-        return tenfuse.compile(arguments.model, shapes=shapes, **options)
+        return tenfuse.compile(arguments.model, shapes=shapes, outputs=outputs, **options)
 
 
 def parse_bytes(text: str) -> int:

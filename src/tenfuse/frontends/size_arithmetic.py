@@ -166,13 +166,13 @@ _ON_BOTH: dict[Op, Callable[..., Index]] = {
     Op.LE: lambda a, b: expr.less(a, b + 1),
     Op.SELECT: expr.select,
 }
-_ON_BOOLS = _ON_BOTH | {
+_ON_BOOLS: dict[Op, Callable[..., Index]] = _ON_BOTH | {
     Op.NOT: lambda a: 1 - a,
     Op.AND: lambda a, b: a * b,
     Op.OR: expr.maximum,
     Op.XOR: _ON_BOTH[Op.NE],
 }
-_ON_INTEGERS = _ON_BOTH | {
+_ON_INTEGERS: dict[Op, Callable[..., Index]] = _ON_BOTH | {
     Op.NEG: lambda a: -a,
     Op.ABS: lambda a: expr.maximum(a, -a),
     Op.ADD: lambda a, b: a + b,

@@ -8,9 +8,11 @@ bounds stay far from where it would wrap.
 
 from __future__ import annotations
 
+import numpy as np
+
 from tenfuse import expr
 from tenfuse.dtypes import DType
-from tenfuse.expr import ZERO, Index, Op, as_index
+from tenfuse.expr import ONE, ZERO, Index, Op, as_index
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.ir import graph as g
 from tenfuse.optimize.rewriting import Rewriter, op_of
@@ -38,6 +40,40 @@ def decide_comparison(rewriter: Rewriter, node: g.Node) -> g.Node | None:
         Op.NE: (below or above, at_most and at_least),
     }[op]
     return rewriter.full(node, true) if true or false else None
+
+
+def is_within(rewriter: Rewriter, index: g.Node, size: Index) -> bool:
+    """Whether every element is provably at least 0 and below `size`."""
+    bounds = _bounds(rewriter, index, _DEEPEST)
+    return bounds is not None and expr.at_most(0, bounds[0]) and expr.at_most(bounds[1] + 1, size)
+
+
+def ramp(node: g.Node) -> tuple[int | None, Index] | None:
+    """(axis, start) if each element is `start` plus its position along that one axis."""
+    match node.primitive:
+        case g.Iota():
+            return None if node.shape[0] is ONE else 0, ZERO
+        case g.Constant(array) if array.size and array.squeeze().ndim <= 1:
+            if np.all(np.diff(array.reshape(-1)) == 1):
+                long = (axis for axis, size in enumerate(array.shape) if size > 1)
+                return next(long, None), as_index(array.flat[0])
+        case g.Broadcast() | g.Reshape() | g.Slice() if inner := ramp(node.operands[0]):
+            return _viewed_ramp(node, *inner)
+    return None
+
+
+def _viewed_ramp(node: g.Node, axis: int | None, start: Index) -> tuple[int | None, Index] | None:
+    if axis is None:
+        return None, start
+    source = node.operands[0].shape
+    match node.primitive:
+        case g.Slice(along, offset, step) if along == axis:
+            return (axis, start + offset) if step == 1 else None
+        case g.Reshape():
+            old, new = ([a for a, d in enumerate(s) if d is not ONE] for s in (source, node.shape))
+            same = [source[a] for a in old] == [node.shape[a] for a in new] and axis in old
+            return (new[old.index(axis)], start) if same else None
+    return (axis, start) if source[axis] is node.shape[axis] else None
 
 
 def _bounds(rewriter: Rewriter, node: g.Node, depth: int) -> Bounds | None:

@@ -6,12 +6,13 @@ What it makes goes through the rules too, so each must lead toward a simpler gra
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tenfuse.dtypes import Array, DType, Scalar
-from tenfuse.expr import ONE, Index, Op, Shape
+from tenfuse.expr import Index, Op, Shape, as_index
 from tenfuse.expr.operators import COMPARISONS, convert
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import compact
@@ -29,14 +30,18 @@ class Rewriter:
         self._nodes: list[g.Node] = []
         self._uniform: dict[g.Node, Array | None] = {}
         self._source: int | None = None
+        # How often the old graph reads what a new node stands for.
+        self.readers: Counter[g.Node] = Counter()
         # What `optimize.ranges` has worked out.
         self.bounds: dict[g.Node, tuple[Index, Index] | None] = {}
 
     def run(self, graph: g.Graph) -> g.Graph:
         new: dict[g.Node, g.Node] = {}
+        readers = Counter([*graph.results, *(x for node in graph.nodes for x in node.operands)])
         for node in graph.nodes:
             self._source = node.source
             new[node] = self.like(node, *(new[x] for x in node.operands))
+            self.readers[new[node]] += readers[node]
         results = tuple(new[node] for node in graph.results)
         return g.Graph(graph.signature, g.needed(tuple(self._nodes), results), results)
 
@@ -70,9 +75,14 @@ class Rewriter:
 
     def full(self, like: g.Node, value: Scalar | Array) -> g.Node:
         """`value` everywhere, in the type and shape of `like`."""
-        ones = (ONE,) * len(like.shape)
-        array = convert(np.asarray(value), like.dtype).reshape((1,) * len(ones))
-        return self.broadcast(self.make(g.Constant(array), (), like.dtype, ones), like.shape)
+        return self.spread(convert(np.asarray(value), like.dtype), like.shape)
+
+    def spread(self, array: Array, shape: Shape) -> g.Node:
+        """A constant, broadcast to `shape`."""
+        array = np.asarray(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), order="C")
+        own = tuple(map(as_index, array.shape))
+        constant = self.make(g.Constant(array), (), DType.of(array.dtype), own)
+        return constant if own == shape else self.broadcast(constant, shape)
 
     def uniform(self, node: g.Node) -> Array | None:
         """The scalar that every element is, bit for bit, if that is plain to see."""

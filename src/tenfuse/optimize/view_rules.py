@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tenfuse.expr import ONE, ZERO, Shape
+from tenfuse.expr import ONE, ZERO, Shape, at_most, product
 from tenfuse.ir import graph as g
+from tenfuse.optimize import ranges
 from tenfuse.optimize.rewriting import Rewriter
 
 
@@ -35,6 +36,61 @@ def join_views(rewriter: Rewriter, node: g.Node) -> g.Node | None:
             both = g.Transpose(tuple(first[axis] for axis in second))
             return rewriter.make(both, inner.operands, node.dtype, node.shape)
     return None
+
+
+def split_before_transpose(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """reshape(transpose(y)) == transpose(reshape(y)) when the reshape only splits axes.
+
+    Applied when y is a reshape too, so that the two join: exporters merge the batch and the heads
+    just to transpose the keys.
+    """
+    if not isinstance(node.primitive, g.Reshape):
+        return None
+    turned = node.operands[0]
+    if not isinstance(turned.primitive, g.Transpose):
+        return None
+    y, order = turned.operands[0], turned.primitive.order
+    if not isinstance(y.primitive, g.Reshape) or not (runs := _splits(turned.shape, node.shape)):
+        return None
+    axes = [axis for source in range(len(order)) for axis in runs[order.index(source)]]
+    split = rewriter.reshape(y, tuple(node.shape[axis] for axis in axes))
+    back = g.Transpose(tuple(map(axes.index, range(len(axes)))))
+    return rewriter.make(back, [split], node.dtype, node.shape)
+
+
+def slice_one_part(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """slice(concat(parts)) == slice(part) when the slice lies within that part."""
+    if not isinstance(cut := node.primitive, g.Slice) or cut.step < 0:
+        return None
+    if node.operands[0].primitive != g.Concat(cut.axis):
+        return None
+    start, reach = cut.start, (node.shape[cut.axis] - 1) * cut.step + 1
+    for part in node.operands[0].operands:
+        if at_most(0, start) and at_most(start + reach, part.shape[cut.axis]):
+            return rewriter.make(g.Slice(cut.axis, start, cut.step), [part], node.dtype, node.shape)
+        start -= part.shape[cut.axis]
+    return None
+
+
+def gather_as_view(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """x[i, j] is a view of x when each index counts along its own axis, in order and in range."""
+    if not isinstance(node.primitive, g.Gather):
+        return None
+    x, indices = node.operands[0], node.operands[1:]
+    ramps = [ramp for index in indices if (ramp := ranges.ramp(index)) is not None]
+    axes = [axis for axis, _ in ramps if axis is not None]
+    if len(ramps) < len(indices) or axes != sorted(set(axes)):
+        return None
+    if not all(ranges.is_within(rewriter, *pair) for pair in zip(indices, x.shape, strict=True)):
+        return None
+    # With no element to read, the starts could be anything.
+    if any(start.value is None for _, start in ramps) or any(d is ZERO for d in node.shape):
+        return None
+    for own, (axis, start) in enumerate(ramps):
+        shape = (*x.shape[:own], ONE if axis is None else node.shape[axis], *x.shape[own + 1 :])
+        x = rewriter.make(g.Slice(own, start, 1), [x], x.dtype, shape)
+    kept = tuple(dim if axis in axes else ONE for axis, dim in enumerate(node.shape))
+    return rewriter.broadcast(rewriter.reshape(x, kept), node.shape)
 
 
 def view_before_broadcast(rewriter: Rewriter, node: g.Node) -> g.Node | None:
@@ -80,5 +136,42 @@ def compute_before_broadcast(rewriter: Rewriter, node: g.Node) -> g.Node | None:
     )
 
 
+def compute_before_repeats(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """f(view(x), c) == view(f(x, c)) for uniform constants c, when the view hides a broadcast.
+
+    Grouped-query attention repeats its keys so, and then scales them.
+    """
+    if not isinstance(node.primitive, g.Elementwise | g.Cast):
+        return None
+    varying = {x for x in node.operands if rewriter.uniform(x) is None}
+    if len(varying) != 1:
+        return None
+    view = below = varying.pop()
+    while isinstance(below.primitive, g.Reshape | g.Transpose):
+        below = below.operands[0]
+    if below is view or not isinstance(below.primitive, g.Broadcast):
+        return None
+    x = view.operands[0]
+    operands = [
+        x if (value := rewriter.uniform(operand)) is None else rewriter.spread(value, x.shape)
+        for operand in node.operands
+    ]
+    inner = rewriter.make(node.primitive, operands, node.dtype, x.shape)
+    return rewriter.make(view.primitive, [inner], node.dtype, node.shape)
+
+
 def _without_ones(shape: Shape) -> Shape:
     return tuple(dim for dim in shape if dim is not ONE)
+
+
+def _splits(whole: Shape, parts: Shape) -> list[range] | None:
+    """For each axis of `whole`, the axes of `parts` that it is cut into."""
+    runs, start = [], 0
+    for dim in whole:
+        stops = range(start, len(parts) + 1)
+        stop = next((stop for stop in stops if product(parts[start:stop]) is dim), None)
+        if stop is None or dim is ZERO:
+            return None
+        runs.append(range(start, stop))
+        start = stop
+    return runs if start == len(parts) else None

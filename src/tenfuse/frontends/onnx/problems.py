@@ -10,10 +10,14 @@ from tenfuse.frontends.known import NeedsShapes, NeedsValues
 
 @dataclass(frozen=True)
 class Problem:
-    """`nodes` names the operators that have it, and is empty for a problem of an input."""
+    """`nodes` names the operators that have it, and is empty for a problem of an input.
+
+    With `per_call` the model does run, but is compiled anew for each value or shape of an input.
+    """
 
     message: str
     nodes: tuple[str, ...]
+    per_call: bool
 
     def __str__(self) -> str:
         if not self.nodes:
@@ -36,13 +40,16 @@ class Problems:
         self._nodes.setdefault(message, []).extend(() if name is None else [name])
 
     def listed(self) -> list[Problem]:
-        return [Problem(message, tuple(nodes)) for message, nodes in self._nodes.items()]
+        return [
+            Problem(message, tuple(nodes), isinstance(error, NeedsValues | NeedsShapes))
+            for (message, nodes), error in zip(self._nodes.items(), self._errors, strict=True)
+        ]
 
     def error(self) -> UnsupportedError:
         """If fixing inputs would mend everything, the error is one that names those inputs."""
         needs = [error for error in self._errors if isinstance(error, NeedsValues | NeedsShapes)]
-        lines = [str(problem) for problem in self.listed()]
-        if len(needs) < len(self._errors):
+        lines = [str(problem) for problem in self.listed() if not problem.per_call]
+        if lines:
             listing = f" {lines[0]}" if len(lines) == 1 else "".join(f"\n  {x}" for x in lines)
             return UnsupportedError(
                 f"cannot compile the model:{listing}\nExport it without that, or keep only the"
@@ -50,5 +57,5 @@ class Problems:
             )
         kind = type(needs[0])
         error = kind(list(dict.fromkeys(n for x in needs if type(x) is kind for n in x.names)))
-        error.args = ("\n".join(lines),)
+        error.args = ("\n".join(map(str, self.listed())),)
         return error

@@ -20,6 +20,10 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
     return domain_of(node.domain), node.op_type, node.overload
 
 
+def node_name(node: onnx.NodeProto, position: int) -> str:
+    return node.name or f"{node.op_type}_{position}"
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -31,7 +35,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """The node's inputs, and the outer names that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {port.name for port in graph.input} | {x.name for x in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]

@@ -22,11 +22,14 @@ from tenfuse.frontends.onnx import registry, structure
 from tenfuse.frontends.onnx.functions import find_schema, has_body, standard_body
 from tenfuse.frontends.onnx.model_file import ModelFile
 from tenfuse.frontends.onnx.problems import Problems
-from tenfuse.frontends.onnx.structure import domain_of, function_key
+from tenfuse.frontends.onnx.structure import domain_of, function_key, node_name
 from tenfuse.frontends.onnx.values import Value
 from tenfuse.frontends.tensor import Tensor
 
 NEWEST_OPSET = 29
+
+# These mean the same on a weight of 8-bit floats or 4-bit integers once it is exactly widened.
+_WIDENING = {("", "Cast"), ("", "DequantizeLinear")}
 
 
 class Mark(Enum):
@@ -112,7 +115,7 @@ class Translator:
             raise structure.too_deep() if scope.depth > MAX_NESTING else structure.too_many()
         for position in order:
             node = nodes[position]
-            name = f"{scope.prefix or ''}{node.name or f'{node.op_type}_{position}'}"
+            name = (scope.prefix or "") + node_name(node, position)
             wants = tuple(output in read for output in node.output)
             results: Sequence[Entry] = [Mark.BLOCKED] * len(wants)
             try:
@@ -134,7 +137,8 @@ class Translator:
     ) -> list[Any]:
         definition = self._definition(node, scope.opsets)
         try:
-            inputs = [self._value(scope, x, name) if x else None for x in node.input]
+            widen = function_key(node)[:2] in _WIDENING
+            inputs = [self._value(scope, x, name, widen) if x else None for x in node.input]
         except _Blocked:
             self._survey_inside(node, name, scope.opsets)
             raise
@@ -217,19 +221,24 @@ class Translator:
         results = dict(zip(wanted, self.results(function.node, scope, wanted), strict=True))
         return [results.get(name) for name in function.output]
 
-    def _value(self, scope: Scope, name: str, reader: str | None = None) -> Value | None:
+    def _value(
+        self, scope: Scope, name: str, reader: str | None = None, widen: bool = False
+    ) -> Value | None:
         names = next((names for names in scope.names.maps if name in names), None)
         if names is None:
             who = "an output" if reader is None else f"the node {reader!r}"
             raise ModelError(f"{who} needs {name!r}, which nothing produces. Export it again.")
         if isinstance(entry := names[name], Stored):
-            entry = names[name] = self.builder.constant(self.file.array(entry))
+            array = self.file.array(entry)
+            if widen and (wider := _wider_type(array.dtype.name)):
+                return self.builder.constant(array.astype(wider))
+            entry = names[name] = self.builder.constant(array)
         if entry is Mark.BLOCKED:
             raise _Blocked
         return entry
 
     def _check_attributes(self, node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> None:
-        declared = schema.attributes if schema and node.attribute else {}
+        declared: Mapping[str, Any] = schema.attributes if schema and node.attribute else {}
         for attribute in node.attribute:
             if (rule := declared.get(attribute.name)) and int(rule.type) != attribute.type:
                 raise self.builder.error(f"{attribute.name!r} must be of type {rule.type.name}")
@@ -254,12 +263,18 @@ class Translator:
             opsets = {**opsets, **opsets_of(function.opset_import)}
         for body in bodies:
             for position, inner in enumerate(body):
-                inner_name = f"{name}/{inner.name or f'{inner.op_type}_{position}'}"
+                inner_name = f"{name}/{node_name(inner, position)}"
                 try:
                     self._definition(inner, opsets)
                 except UnsupportedError as error:
                     self.problems.add(error, inner_name, inner.op_type)
                 self._survey_inside(inner, inner_name, opsets)
+
+
+def _wider_type(name: str) -> str | None:
+    if name.startswith(("float4_", "float6_", "float8_")):
+        return "float32"
+    return {"int2": "int8", "int4": "int8", "uint2": "uint8", "uint4": "uint8"}.get(name)
 
 
 def _bound(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:

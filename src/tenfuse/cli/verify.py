@@ -1,0 +1,150 @@
+"""`tenfuse verify`: compare a model's outputs with a reference, and find where they part.
+
+If they differ, the model is compiled again with every inner value for an output. That changes
+what fuses, so a difference that it hides is then sought by bisection, one value at a time.
+The exit status is 1 for a difference.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from tenfuse.cli.compiling import add_model_flags, compile_model
+from tenfuse.cli.feeds import add_input_flag, model_and_feeds
+from tenfuse.cli.reference import REFERENCES, default_reference, run_reference
+from tenfuse.dtypes import Array, DType
+from tenfuse.errors import InputError
+
+_TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2, DType.FLOAT32: 1e-4, DType.FLOAT64: 1e-6}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`error` is the largest difference over the largest value, and None if there is no such."""
+
+    name: str
+    agrees: bool
+    error: float | None
+    finding: str
+
+
+@dataclass(frozen=True)
+class Producer:
+    node: str
+    op_type: str
+    value: str
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser("verify", help="compare a model's results with a reference")
+    add_model_flags(parser)
+    add_input_flag(parser)
+    parser.add_argument(
+        "--reference", choices=REFERENCES, help="default: onnxruntime if it is installed"
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="of each float tensor's largest value (default: 1e-4 for float32)",
+    )
+    parser.set_defaults(run=_verify)
+
+
+def compare(name: str, actual: Array, expected: Array, tolerance: float | None) -> Comparison:
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
+        return Comparison(name, False, None, f"is {ours}, where the reference has {theirs}")
+    if not (dtype := DType.of(actual.dtype)).is_float:
+        count = int(np.count_nonzero(actual != expected))
+        return Comparison(name, not count, None, f"differs in {count} of {actual.size} elements")
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return Comparison(name, False, None, "differs in where it is NaN or infinite")
+    difference = float(np.max(abs(actual[finite] - expected[finite]), initial=0))
+    error = difference / (float(np.max(abs(expected[finite]), initial=0)) or 1.0)
+    allowed = _TOLERANCES[dtype] if tolerance is None else tolerance
+    finding = f"differs by {error:.2g} of its largest value (tolerance {allowed:g})"
+    return Comparison(name, error <= allowed, error if math.isfinite(error) else None, finding)
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    if arguments.tolerance is not None and not arguments.tolerance >= 0:
+        raise InputError(f"--tolerance must be at least 0, not {arguments.tolerance}")
+    arguments.reference = arguments.reference or default_reference()
+    outputs, producers = _survey(arguments.model)
+    model, feeds = model_and_feeds(arguments)
+    actual = model.run(feeds)
+    expected = run_reference(arguments.reference, arguments.model, feeds, outputs)
+    if actual.keys() != expected.keys():
+        raise InputError(f"the outputs are {list(actual)}, but the reference has {list(expected)}")
+    found = [compare(x, actual[x], expected[x], arguments.tolerance) for x in actual]
+    agrees = all(comparison.agrees for comparison in found)
+    first = None if agrees else _first_departure(arguments, feeds, producers)
+    if arguments.json:
+        report = {
+            "reference": arguments.reference,
+            "agrees": agrees,
+            "outputs": [asdict(comparison) for comparison in found],
+            "first_departure": first and {**asdict(first[0]), "finding": first[1].finding},
+        }
+        print(json.dumps(report, indent=2))
+        return int(not agrees)
+    for comparison in found:
+        print(f"{'ok' if comparison.agrees else 'WRONG'}: {comparison.name} {comparison.finding}")
+    print(f"The model {'agrees with' if agrees else 'departs from'} {arguments.reference}.")
+    if first:
+        producer, comparison = first
+        print(
+            f"The first operator that departs is {producer.op_type} {producer.node!r}: "
+            f"its output {producer.value!r} {comparison.finding}."
+        )
+    return int(not agrees)
+
+
+def _survey(path: str) -> tuple[list[str], list[Producer]]:
+    """The outputs, and the values that they need in an order of evaluation."""
+    from tenfuse.frontends.onnx.model_file import ModelFile
+    from tenfuse.frontends.onnx.structure import needed_nodes, node_name
+
+    graph = ModelFile(path).proto.graph
+    outputs = list(dict.fromkeys(port.name for port in graph.output))
+    order, read = needed_nodes(graph.node, outputs, ())
+    return outputs, [
+        Producer(node_name(node, position), node.op_type, value)
+        for position in order
+        for node in [graph.node[position]]
+        for value in node.output
+        if value in read and node.op_type != "Constant"
+    ]
+
+
+def _first_departure(
+    arguments: argparse.Namespace, feeds: Mapping[str, Array], producers: Sequence[Producer]
+) -> tuple[Producer, Comparison] | None:
+    names = [producer.value for producer in producers]
+    expected = run_reference(arguments.reference, arguments.model, feeds, names) if names else {}
+    producers = [producer for producer in producers if producer.value in expected]
+
+    def departure(chosen: Sequence[Producer]) -> tuple[Producer, Comparison] | None:
+        if not chosen:
+            return None
+        model = compile_model(arguments, outputs=[producer.value for producer in chosen])
+        actual = model.run({port.name: feeds[port.name] for port in model.inputs})
+        for producer in chosen:
+            name = producer.value
+            if not (x := compare(name, actual[name], expected[name], arguments.tolerance)).agrees:
+                return producer, x
+        return None
+
+    if first := departure(producers):
+        return first
+    place = bisect_left(producers, True, key=lambda producer: bool(departure([producer])))
+    return departure(producers[place : place + 1])

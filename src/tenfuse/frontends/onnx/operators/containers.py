@@ -1,0 +1,112 @@
+"""Sequences and optionals. Their lengths and positions must be known when compiling."""
+
+from __future__ import annotations
+
+import onnx
+
+from tenfuse import expr
+from tenfuse.errors import UnsupportedError
+from tenfuse.expr import Size
+from tenfuse.frontends import known, views
+from tenfuse.frontends.composites import shaping
+from tenfuse.frontends.limits import MAX_PARTS
+from tenfuse.frontends.onnx.registry import Call, operator
+from tenfuse.frontends.onnx.values import Nothing, Subgraph, TensorList, Value
+from tenfuse.frontends.primitives import concat
+from tenfuse.frontends.tensor import Tensor
+
+
+@operator("SequenceEmpty", since=11)
+def empty(*, dtype: int = 1) -> TensorList:
+    return TensorList(())
+
+
+@operator("SequenceConstruct", since=11)
+def construct(*items: Tensor) -> TensorList:
+    return TensorList(items)
+
+
+@operator("SequenceLength", since=11)
+def length(sequence: TensorList, *, call: Call) -> Tensor:
+    return call.builder.sizes(len(sequence.items))
+
+
+@operator("SequenceAt", since=11)
+def at(sequence: TensorList, position: Tensor) -> Tensor:
+    return sequence.items[_position(sequence, position)]
+
+
+@operator("SequenceInsert", since=11)
+def insert(sequence: TensorList, item: Tensor, position: Tensor | None = None) -> TensorList:
+    items = sequence.items
+    place = len(items) if position is None else _position(sequence, position, past_end=True)
+    return TensorList((*items[:place], item, *items[place:]))
+
+
+@operator("SequenceErase", since=11)
+def erase(sequence: TensorList, position: Tensor | None = None, *, call: Call) -> TensorList:
+    place = _position(sequence, call.builder.sizes(-1) if position is None else position)
+    return TensorList(sequence.items[:place] + sequence.items[place + 1 :])
+
+
+@operator("ConcatFromSequence", since=11)
+def join(sequence: TensorList, *, call: Call, axis: int, new_axis: int = 0) -> Tensor:
+    if not sequence.items:
+        raise call.builder.error("cannot join an empty sequence")
+    return concat([shaping.unsqueeze(x, [axis]) if new_axis else x for x in sequence.items], axis)
+
+
+@operator("SplitToSequence", since=11)
+def split(
+    x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> TensorList:
+    if lengths is not None and lengths.rank:
+        return TensorList(tuple(shaping.split(x, axis, known.sizes(lengths, "the lengths"))))
+    size = x.shape[views.axis_of(x, axis)]
+    most = expr.ONE if lengths is None else known.size(lengths, "the length of a part")
+    x.builder.require(expr.less(0, most), "a part cannot have a length of {}", most)
+    count = known.fixed(x.builder, expr.ceil_divide(size, most), "the length of a sequence")
+    if count > MAX_PARTS:
+        raise UnsupportedError(f"a sequence of more than {MAX_PARTS} tensors is not supported")
+    sizes: list[Size] = [*[most] * (count - 1), size - most * (count - 1)] if count else []
+    parts = shaping.split(x, axis, sizes)
+    dropped = [axis] if lengths is None and not keepdims else []
+    return TensorList(tuple(shaping.squeeze(part, dropped) for part in parts))
+
+
+@operator("SequenceMap", since=17)
+def map_over(first: TensorList, *rest: Value, call: Call, body: Subgraph) -> list[TensorList]:
+    if any(isinstance(x, TensorList) and len(x.items) != len(first.items) for x in rest):
+        raise call.builder.error("the sequences must have one length")
+    columns: list[list[Tensor]] = [[] for _ in body.proto.output]
+    for place, item in enumerate(first.items):
+        others = (x.items[place] if isinstance(x, TensorList) else x for x in rest)
+        for column, result in zip(columns, body(item, *others), strict=True):
+            if not isinstance(result, Tensor):
+                raise call.builder.error("the body must give tensors")
+            column.append(result)
+    return [TensorList(tuple(column)) for column in columns]
+
+
+@operator("Optional", since=15)
+def optional(value: Value | None = None, *, type: onnx.TypeProto | None = None) -> Value:
+    return Nothing() if value is None else value
+
+
+@operator("OptionalHasElement", since=15)
+def has_element(value: Value | None = None, *, call: Call) -> Tensor:
+    return call.builder.constant(not isinstance(value, Nothing | None))
+
+
+@operator("OptionalGetElement", since=15)
+def get_element(value: Value, *, call: Call) -> Value:
+    if isinstance(value, Nothing):
+        raise call.builder.error("the optional is empty")
+    return value
+
+
+def _position(sequence: TensorList, position: Tensor, *, past_end: bool = False) -> int:
+    place, count = known.integer(position, "the position"), len(sequence.items)
+    if not -count <= place < count + past_end:
+        raise position.builder.error(f"there is no position {place} in a sequence of {count}")
+    return place + count if place < 0 else place

@@ -13,6 +13,7 @@ its own symbol, and a broadcast dim may turn out to be 1.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,6 +49,8 @@ class Builder:
         self.known: dict[g.Node, Array | None] = {}
         # For a size, the other sizes that have been checked to broadcast to it.
         self.covered: dict[Index, set[Index]] = {}
+        # Numbers the operators that draw random numbers, so that no two draw alike.
+        self.streams = itertools.count()
         self._nodes: dict[object, g.Node] = {}
         self.inputs: list[Port] = []
         self._symbols: list[Symbol] = []

@@ -100,7 +100,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Pointer:
-    """Names, as a buffer to read, the `count` elements from `place` on: zeros if its guard fails."""
+    """Names, as a buffer to read, `count` elements from `place` on: zeros if its guard fails."""
 
     name: str
     place: Load

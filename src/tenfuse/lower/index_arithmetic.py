@@ -55,7 +55,7 @@ def known_position(value: Value, extent: Index) -> Index | None:
 
 
 def reshaped_index(index: Shape, shape: Shape, other: Shape) -> Shape:
-    """The index in `other` of an element of `shape`. Dims that a reshape leaves alone stay apart."""
+    """The index in `other` of an element of `shape`. Dims that a reshape keeps stay apart."""
     ends = {expr.product(other[:end]): end for end in range(len(other) + 1)}
     result: list[Index] = []
     start = 0

@@ -1,0 +1,88 @@
+"""Gather the kernels and the host program into C files, and build them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from tenfuse.artifact import Artifact, Fault, TensorInfo, interface_header
+from tenfuse.codegen.host import Host
+from tenfuse.codegen.kernel import KernelCode, print_kernel
+from tenfuse.codegen.prelude import prelude
+from tenfuse.ir.loops import Loops
+from tenfuse.ir.signature import Port, Signature
+from tenfuse.target import Target
+from tenfuse.toolchain import build_library
+
+# Files compile in parallel, and each pays for the prelude, so a file should be worth that.
+_CHARACTERS_PER_FILE = 60_000
+_MOST_FILES = 8
+
+
+@dataclass(frozen=True)
+class Code:
+    """`files` are whole sources by name, and `kernels` the text of each kernel alone."""
+
+    files: Mapping[str, str]
+    kernels: Mapping[str, str]
+    faults: tuple[Fault, ...]
+
+
+def generate_c(loops: Loops, target: Target) -> Code:
+    symbols = [symbol.var for symbol in loops.signature.symbols]
+    kernels = {x.name: print_kernel(x, symbols, target.lanes) for x in loops.kernels}
+    host = Host(loops, target.lanes)
+    count = sum(len(code.text) for code in kernels.values()) // _CHARACTERS_PER_FILE
+    shares: list[list[KernelCode]] = [
+        [] for _ in range(min(max(count + count % 2, 1), _MOST_FILES))
+    ]
+    for code in sorted(kernels.values(), key=lambda code: -len(code.text)):
+        min(shares, key=lambda share: sum(len(x.text) for x in share)).append(code)
+    texts = [_file(share) for share in shares if share or share is shares[0]]
+    texts[-1] += _header("host.h") + host.text
+    sources = {f"kernels{number}.c": text for number, text in enumerate(texts)}
+    return Code(sources, {name: code.text for name, code in kernels.items()}, tuple(host.faults))
+
+
+def make_artifact(loops: Loops, code: Code, target: Target) -> Artifact:
+    signature = loops.signature
+    return Artifact(
+        build_library(code.files, target.flags),
+        tuple(_describe(port, signature) for port in signature.inputs),
+        tuple(_describe(port, signature) for port in signature.outputs),
+        {
+            x.name: tuple(dim.evaluate(signature.typical) for dim in x.shape)
+            for x in signature.inputs
+        },
+        tuple(loops.weights.values()),
+        code.faults,
+    )
+
+
+def _file(kernels: Sequence[KernelCode]) -> str:
+    parts = [
+        interface_header(),
+        prelude({x for code in kernels for x in code.types}),
+        _header("launch.h"),
+    ]
+    parts += sorted({f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types})
+    if zeros := max((code.zero_bytes for code in kernels), default=0):
+        parts.append(f"static char tf_zeros[{zeros}] __attribute__((aligned(64)));")
+    return "\n".join([*parts, *(code.text for code in kernels)])
+
+
+def _header(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _describe(port: Port, signature: Signature) -> TensorInfo:
+    labels = {symbol.var.name: symbol.label for symbol in signature.symbols}
+    shape = (
+        re.sub(r"\bn\d+", lambda found: labels[found[0]], str(dim))
+        if dim.value is None
+        else dim.value
+        for dim in port.shape
+    )
+    return TensorInfo(port.name, port.dtype.numpy, tuple(shape))

@@ -1,0 +1,100 @@
+"""The cost model: how long a planned kernel takes.
+
+    launch + waves of tiles * (arithmetic of a tile + its share of the traffic at each level)
+
+Work that every tile repeats, such as reading the weights or copying an operand, counts for each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tenfuse.expr import Var
+from tenfuse.expr.value import Load
+from tenfuse.schedule.plan import Plan
+from tenfuse.schedule.vectorize import nest_cycles
+
+HERTZ = 3e9
+_LAUNCH_CYCLES = 300
+_BARRIER_CYCLES = 3000
+_TILE_CYCLES = 40
+# Bytes that one core moves in a cycle. What another kernel just wrote lies partly with other cores.
+_SECOND_LEVEL, _NEIGHBOR, _THIRD_LEVEL, _MAIN_MEMORY = 40, 16, 11, 5
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`constant_bytes` are those of the whole program, which decide where its weights wait."""
+
+    threads: int
+    constant_bytes: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    traffic_bytes: int
+    tiles: int
+
+
+def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Machine) -> Cost:
+    target, counts = plan.target, _counts(plan, lengths, machine.threads)
+    tiles = math.prod(counts.values())
+    if not tiles:
+        return Cost(_LAUNCH_CYCLES / HERTZ, 0, 0)
+    tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
+    cycles = _TILE_CYCLES + sum(nest_cycles(nest, tile, target.lanes) for nest in plan.nests)
+    traffic = 0
+    accesses = [x for nest in plan.nests for x in nest.loads]
+    accesses += [task.place for nest in plan.nests for task in nest.tasks if task.place]
+    seen: set[tuple[str, int]] = set()
+    for access in accesses:
+        whole, touched = _bytes(access, lengths), _bytes(access, tile)
+        if access.buffer in plan.layouts:
+            cycles += touched / _SECOND_LEVEL * (scratch_bytes > target.l1_bytes)
+        elif (access.buffer, whole) in seen:  # a second pass over the same part of an operand
+            cycles += touched / (_SECOND_LEVEL if touched < target.l2_bytes else _THIRD_LEVEL)
+        else:
+            seen.add((access.buffer, whole))
+            traffic += whole
+            cycles += _fetch_cycles(plan, access, whole, touched * tiles, machine) / tiles
+    waves = (
+        math.ceil(tiles / machine.threads)
+        if tiles < 8 * machine.threads
+        else tiles / machine.threads
+    )
+    launch = _BARRIER_CYCLES if min(tiles, machine.threads) > 1 else _LAUNCH_CYCLES
+    return Cost((launch + waves * cycles) / HERTZ, traffic, tiles)
+
+
+def _counts(plan: Plan, lengths: Mapping[Var, int], threads: int) -> dict[Var, int]:
+    """The pieces of each shared axis."""
+    counts = {x: math.ceil(lengths[x] / plan.cuts[x].capacity) for x in plan.region.shared}
+    if (rows := plan.divisible) and (tiles := math.prod(counts.values())):
+        units = math.ceil(lengths[rows] / plan.cuts[rows].granule) // counts[rows]
+        if tiles % threads and tiles < 8 * threads:
+            counts[rows] *= max(1, min(threads, units // (4 if tiles > threads else 1)))
+    return counts
+
+
+def _bytes(access: Load, lengths: Mapping[Var, float]) -> int:
+    elements = math.prod(lengths[axis] for axis in access.variables if axis in lengths)
+    return math.ceil(elements * access.dtype.bytes)
+
+
+def _fetch_cycles(plan: Plan, access: Load, whole: int, touched: int, machine: Machine) -> float:
+    """Over all cores, for an operand of `whole` bytes of which the tiles touch `touched` in all."""
+    target = plan.target
+    among = machine.constant_bytes if access.buffer in plan.region.constants else 3 * whole
+    first = (
+        _NEIGHBOR
+        if among < target.l2_bytes
+        else _THIRD_LEVEL
+        if among < target.l3_bytes
+        else _MAIN_MEMORY
+    )
+    cold = min(touched, whole * machine.threads)
+    again = _SECOND_LEVEL if whole < target.l2_bytes / 2 else _THIRD_LEVEL
+    return cold / first + (touched - cold) / again * (whole > target.l1_bytes / 2)

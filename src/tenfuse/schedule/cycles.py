@@ -1,0 +1,64 @@
+"""What operators and accesses cost, in cycles for one vector, on a core that is kept busy."""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import lru_cache
+
+from tenfuse.dtypes import DType
+from tenfuse.expr import Op, walk
+from tenfuse.expr.value import Apply, Convert, FromIndex, Value
+
+SIMPLE = 0.6
+STORE = 1.0
+LATENCY = 4.0
+ACROSS_LANES = 8.0
+TRANSPOSE = 5.0
+LOOP = 1.5
+
+_VECTOR_ROUTINES = {Op.EXP: 7, Op.LOG: 13, Op.TANH: 16, Op.ERF: 8, Op.SIN: 11, Op.COS: 11}
+_DIVIDER = {Op.DIV: 6, Op.SQRT: 9}
+_INSTRUCTIONS = {
+    *(Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MAX, Op.MIN, Op.SELECT),
+    *(Op.EQ, Op.NE, Op.LT, Op.LE, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR),
+    *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND),
+}
+_LIBRARY_CALL = 30
+
+
+class Access(Enum):
+    """How an address moves from lane to lane."""
+
+    SAME = "same"
+    DENSE = "dense"
+    STRIDED = "strided"
+    SCATTERED = "scattered"
+
+    def cycles(self, lanes: int) -> float:
+        return {Access.STRIDED: 1.5 * lanes, Access.SCATTERED: 4.0 * lanes}.get(self, 0.5)
+
+
+@lru_cache(maxsize=1 << 14)
+def arithmetic_cycles(value: Value, lanes: int) -> float:
+    total = 0.0
+    for node in walk(value):
+        if isinstance(node, Apply):
+            total += _operator_cycles(node.op, node.operands[-1].dtype, lanes)
+        elif isinstance(node, Convert | FromIndex):
+            total += SIMPLE * registers(node.dtype)
+    return total
+
+
+def registers(dtype: DType) -> int:
+    """How many of them one vector takes."""
+    return 2 if dtype.bytes == 8 else 1
+
+
+def _operator_cycles(op: Op, dtype: DType, lanes: int) -> float:
+    if op in _INSTRUCTIONS:
+        return SIMPLE * registers(dtype)
+    if op in _DIVIDER and dtype.is_float:
+        return _DIVIDER[op] * registers(dtype) ** 2
+    if op in _VECTOR_ROUTINES and dtype is DType.FLOAT32:
+        return _VECTOR_ROUTINES[op]
+    return _LIBRARY_CALL * lanes

@@ -1,0 +1,1 @@
+"""Turn a plan into loops for a processor with vector registers."""

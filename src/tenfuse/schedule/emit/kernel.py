@@ -1,0 +1,172 @@
+"""Put a kernel together: find the tile, then run its nests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tenfuse import expr
+from tenfuse.expr import ONE, ZERO, Index, Var, as_index
+from tenfuse.expr.value import Load
+from tenfuse.ir.loops import THREADS, Body, Define, If, Kernel, Parameter, Phase, Statement
+from tenfuse.ir.memory import Block
+from tenfuse.ir.stages import extent
+from tenfuse.schedule.emit.frame import Frame
+from tenfuse.schedule.emit.nests import emit_nest
+from tenfuse.schedule.emit.spans import piece, piece_count
+from tenfuse.schedule.nests import Nest
+from tenfuse.schedule.plan import Plan
+from tenfuse.schedule.weights import Packing
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A plan for the sizes that pass `test`, and pass that of no variant before it."""
+
+    plan: Plan
+    test: Index = ONE
+
+
+def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Packing]]:
+    """The kernel's parameters are the region's, in order, and then the weights to pack."""
+    packings: dict[Packing, str] = {}
+    frames = [Frame(x.plan, f"_{n}" if n else "", packings) for n, x in enumerate(variants)]
+    counts = [_counts(frame) for frame in frames]
+    tiles = ZERO
+    for variant, each in reversed(list(zip(variants, counts, strict=True))):
+        tiles = expr.select(variant.test, expr.product(each[1].values()), tiles)
+    number, body = Var("tile", tiles), tuple[Statement, ...]()
+    for variant, frame, each in reversed(list(zip(variants, frames, counts, strict=True))):
+        own = _tile_body(frame, each[1], number.index)
+        body = own if variant.test is ONE else (If(variant.test, own, body),)
+    blocks = [
+        Block(block + frame.suffix, as_index(size))
+        for frame in frames
+        for block, size in frame.plan.scratch(frame.capacity).items()
+    ]
+    weights = (Parameter(name, packing.dtype, False) for packing, name in packings.items())
+    overwrites = frozenset.intersection(*(_overwrites(variant.plan) for variant in variants))
+    kernel = Kernel(
+        name,
+        (*_parameters(variants[0].plan), *weights),
+        tuple(blocks),
+        tuple(define for defines, _ in counts for define in defines),
+        number,
+        body,
+        tuple(sorted(overwrites)),
+        notes=tuple(note for variant in variants for note in _notes(variant)),
+    )
+    return kernel, list(packings)
+
+
+def _counts(frame: Frame) -> tuple[list[Define], dict[tuple[Var, bool], Index]]:
+    """The digits of a tile's number, outermost first. The last may cut the rows again."""
+    plan = frame.plan
+    counts = {
+        (x, False): piece_count(x, cut) for x, cut in plan.cuts.items() if x is not plan.streamed
+    }
+    if (rows := plan.divisible) is None:
+        return [], counts
+    tiles = expr.product(counts.values())
+    units = expr.ceil_divide(extent(rows), plan.cuts[rows].granule) // counts[rows, False]
+    uneven = expr.less(0, tiles % THREADS) * expr.less(tiles, 8 * THREADS)
+    most = expr.select(expr.less(THREADS, tiles), units // 4, units)
+    parts = Var(f"parts{frame.suffix}", None)
+    counts[rows, True] = parts.index
+    return [Define(parts, expr.maximum(1, uneven * expr.minimum(THREADS, most)))], counts
+
+
+def _tile_body(frame: Frame, counts: dict[tuple[Var, bool], Index], rest: Index) -> Body:
+    plan, body, digits = frame.plan, list[Define](), {}
+    for position, (key, count) in reversed(list(enumerate(counts.items()))):
+        digits[key] = ZERO
+        if count is not ONE:
+            body.append(
+                Define(
+                    Var(frame.name(f"{key[0]}_piece"), count), rest % count if position else rest
+                )
+            )
+            digits[key], rest = body[-1].var.index, rest // count
+    for axis in plan.region.shared:
+        parts = counts.get((axis, True), ONE)
+        number = digits[axis, False] * parts + digits.get((axis, True), ZERO)
+        defines, frame.spans[axis] = piece(
+            axis, plan.cuts[axis], counts[axis, False] * parts, number
+        )
+        body += defines  # type: ignore[arg-type]
+    before, loop = _phases(frame, plan.before), tuple[Phase, ...]()
+    if axis_streamed := plan.streamed:
+        cut = plan.cuts[axis_streamed]
+        count = piece_count(axis_streamed, cut)
+
+        def block(number: Index) -> Body:
+            defines, frame.spans[axis_streamed] = piece(axis_streamed, cut, count, number)
+            return defines + _phases(frame, plan.loop)
+
+        loop = frame.loop("block", count, block)  # type: ignore[assignment]
+    return (*body, *before, *loop, *_phases(frame, plan.after))
+
+
+def _phases(frame: Frame, nests: Sequence[Nest]) -> Body:
+    phases = []
+    for nest in nests:
+        step, suffix = frame.plan.step(nest), frame.suffix
+        defines = tuple(name + suffix for name in sorted(step.defines))
+        overwrites = tuple((new + suffix, old + suffix) for new, old in step.overwrites)
+        comment = ", ".join(task.name for task in nest.tasks)
+        phases.append(Phase(comment, emit_nest(frame, nest), defines, overwrites))
+    return tuple(phases)
+
+
+def _accesses(plan: Plan) -> list[tuple[Load, int, bool]]:
+    """Each access to a parameter, with the position of its nest and whether it writes."""
+    found = []
+    for number, nest in enumerate(plan.nests):
+        inside = plan.layouts.keys() | plan.region.weights.keys()
+        found += [(load, number, False) for load in nest.loads if load.buffer not in inside]
+        found += [(task.place, number, True) for task in nest.tasks if task.place]
+    return found
+
+
+def _parameters(plan: Plan) -> list[Parameter]:
+    accesses = _accesses(plan)
+    written = {place.buffer for place, _, writes in accesses if writes}
+    types = {place.buffer: place.dtype for place, _, _ in accesses}
+    return [
+        Parameter(name, types[name], name in written)
+        for name in sorted(types, key=lambda x: int(x[1:]))
+    ]
+
+
+def _overwrites(plan: Plan) -> frozenset[tuple[str, str]]:
+    """A result may take the place of an operand that is read only where and before it is written."""
+    by_buffer: dict[str, list[tuple[Load, int, bool]]] = {}
+    for access in _accesses(plan):
+        by_buffer.setdefault(access[0].buffer, []).append(access)
+    return frozenset(
+        (new, old)
+        for new, ((place, written_in, writes), *others) in by_buffer.items()
+        if writes and not others
+        for old, reads in by_buffer.items()
+        if all(
+            not also_writes
+            and nest <= written_in
+            and (x.index, x.dtype.bytes) == (place.index, place.dtype.bytes)
+            for x, nest, also_writes in reads
+        )
+    )
+
+
+def _notes(variant: Variant) -> list[str]:
+    plan = variant.plan
+    tile = " x ".join(
+        str(plan.cuts[axis].capacity) for axis in plan.cuts if axis is not plan.streamed
+    )
+    notes = [f"tiles of up to {tile}" if tile else "one tile"]
+    shapes = {
+        f"{x.rows} x {x.vectors * plan.target.lanes}" for x in plan.nests if x.multiplies_matrices
+    }
+    notes += [f"{shape} in registers" for shape in sorted(shapes)]
+    if plan.streamed:
+        notes.append(f"streams blocks of {plan.cuts[plan.streamed].capacity}")
+    return notes if variant.test is ONE else [f"for few rows: {', '.join(notes)}"]

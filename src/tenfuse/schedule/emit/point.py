@@ -1,0 +1,109 @@
+"""A nest's expressions at one point of its loops, with every read at a flat address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenfuse.expr import ONE, Op, Var
+from tenfuse.expr.node import Node
+from tenfuse.expr.operators import identity
+from tenfuse.expr.value import Apply, Load, Value, call, const, load
+from tenfuse.ir.loops import Body, Let, Statement, Store
+from tenfuse.ir.stages import Reduce, Scan, flatten
+from tenfuse.schedule.emit.frame import Binding, Column, Frame
+from tenfuse.schedule.emit.strength import reduce_strength
+from tenfuse.schedule.nests import Nest
+from tenfuse.schedule.plan import stored_shape
+from tenfuse.schedule.region import Task
+from tenfuse.schedule.weights import packing_for
+
+
+class Point:
+    """`result` is the value of the nest's anchor here, once that is known."""
+
+    def __init__(
+        self, frame: Frame, nest: Nest, at: Binding, column: Column, result: Value | None = None
+    ) -> None:
+        self.frame, self.nest, self.live = frame, nest, column.live
+        self._done: dict[Node, Any] = {**at, **column.at}  # type: ignore[dict-item]
+        self._registers = {task.name: task for task in nest.tasks if task is not nest.anchor}
+        if nest.anchor and result:
+            self._done[nest.anchor.own] = result
+
+    def value(self, node: Node) -> Any:
+        if node not in self._done:
+            if isinstance(node, Load):
+                task = self._registers.get(node.buffer)
+                result = self.computed(task) if task else self.memory(node)
+            else:
+                children = tuple(map(self.value, node.children))
+                result = node if children == node.children else node.rebuild(*children)
+            self._done[node] = result
+        return self._done[node]
+
+    def computed(self, task: Task) -> Value:
+        if task is self.nest.anchor:
+            return self._done[task.own]  # type: ignore[no-any-return]
+        return self.value(reduce_strength(task, self.nest, self.frame.plan))  # type: ignore[no-any-return]
+
+    def memory(self, node: Load) -> Value:
+        frame, guard = self.frame, self.value(node.guard)
+        index = tuple(map(self.value, node.index))
+        if view := frame.plan.region.weights.get(node.buffer):
+            packing = packing_for(view, self.nest, frame.lanes)
+            name = frame.packings.setdefault(packing, f"w{len(frame.packings)}")
+            address = packing.address(
+                dict(zip((i.variable for i in node.index), index, strict=True))
+            )
+            return Load(node.dtype, name, (address,), ONE)
+        name, padded = node.buffer, False
+        if layout := frame.plan.layouts.get(node.buffer):
+            place = dict(zip(layout.axes, index, strict=True))
+            offsets = tuple(place[axis] - frame.span(axis).start for axis in layout.stored)
+            index = (flatten(offsets, tuple(stored_shape(layout, frame.capacity, frame.lanes))),)
+            name += frame.suffix
+            # Whole vectors fit in a padded row, and what the dead lanes hold does no harm.
+            padded = (
+                layout.padded
+                and layout.stored[-1] is self.nest.lane
+                and self._is_plain(node, layout.axes)
+            )
+            padded = padded and index[0].stride(frame.lane) is ONE
+        if not padded and frame.lane in index[0].variables | guard.variables:
+            guard *= self.live
+        return load(node.dtype, name, index, guard)
+
+    def stores(self, tasks: Sequence[Task]) -> Body:
+        """Every value is computed before any is stored, so a result may overwrite an operand."""
+        lets: list[Statement] = []
+        stores: list[Statement] = []
+        for task in tasks:
+            places = [task.own] if task.name in self.frame.plan.layouts else []
+            if places := [*places, *filter(None, [task.place])]:
+                value = self.computed(task)
+                local = self.frame.local(task.name, value.dtype, self.frame.lane in value.variables)
+                lets.append(Let(local, value))
+                stores += [Store(x, local) for x in map(self.memory, places) if isinstance(x, Load)]
+        return (*lets, *stores)
+
+    def initial(self) -> Value:
+        anchor = self.nest.anchor
+        assert anchor and isinstance(anchor.kind, Reduce | Scan)
+        if anchor.initial:
+            return self.value(anchor.initial)  # type: ignore[no-any-return]
+        return const(identity(anchor.kind.combiner, anchor.body.dtype), anchor.body.dtype)
+
+    def term(self) -> Value:
+        assert self.nest.anchor
+        return self.value(self.nest.anchor.body)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def _is_plain(node: Load, axes: tuple[Var, ...]) -> bool:
+        return all(index.variable is axis for index, axis in zip(node.index, axes, strict=True))
+
+
+def combine(combiner: Op, total: Value, term: Value) -> Value:
+    if combiner is Op.ADD and isinstance(term, Apply) and term.op is Op.MUL:
+        return call(Op.FMA, *term.operands, total)
+    return call(combiner, total, term)

@@ -1,0 +1,126 @@
+"""Gather tasks into loop nests, within which values pass through registers.
+
+    d = x - m;  s = d * d;  v = sum of s;  r = 1 / sqrt(v)   ->   one nest: d, s | v | r
+
+A map joins the first nest that reads it, if that reads each of its elements once, at the point
+where it is computed. A reduction or scan takes such a nest of maps as its epilogue.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tenfuse.expr import Var
+from tenfuse.expr.value import Load
+from tenfuse.ir.stages import Map, Reduce, Scan
+from tenfuse.schedule.region import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """`prologue` runs over `axes` and `inner`, and feeds `anchor`. `epilogue` runs over `axes`.
+
+    The rest says how. `lane` is the axis on the vector lanes. A reduction with its lanes on an axis
+    of the result holds `rows` by `vectors` accumulators, the rows along `row`. A nest that
+    `transposes` is a copy whose operand is dense along `row`.
+    """
+
+    axes: tuple[Var, ...]
+    inner: tuple[Var, ...] = ()
+    prologue: tuple[Task, ...] = ()
+    anchor: Task | None = None
+    epilogue: tuple[Task, ...] = ()
+    lane: Var | None = None
+    row: Var | None = None
+    rows: int = 1
+    vectors: int = 1
+    transposes: bool = False
+    # Modelled cycles for one vector of the prologue and anchor, and for one of the epilogue.
+    cycles: tuple[float, float] = (0, 0)
+
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        return (*self.prologue, *filter(None, [self.anchor]), *self.epilogue)
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        """The reads that do not come from a register."""
+        found: dict[Load, None] = {}
+        inside: set[str] = set()
+        for task in self.tasks:
+            found |= dict.fromkeys(load for load in task.loads if load.buffer not in inside)
+            inside.add(task.name)
+        return tuple(found)
+
+    @property
+    def register_tiled(self) -> bool:
+        reduces = self.anchor is not None and isinstance(self.anchor.kind, Reduce)
+        return reduces and self.lane not in self.inner
+
+    @property
+    def multiplies_matrices(self) -> bool:
+        """Whether one factor is reused along the lanes and the other along the rows."""
+        factors = self.anchor.factors if self.anchor and self.register_tiled else ()
+        return sum(self.lane in factor.variables for factor in factors) == 1
+
+
+@dataclass
+class _Growing:
+    axes: tuple[Var, ...]
+    anchor: Task | None = None
+    prologue: list[Task] = field(default_factory=list)
+    epilogue: list[Task] = field(default_factory=list)
+    # For each tensor, its reads and the part that makes them. None is a read from memory.
+    reads: dict[str, list[tuple[Load, list[Task] | None]]] = field(default_factory=dict)
+
+    def part_for(self, task: Task) -> list[Task] | None:
+        """The part that can take the task's value from a register."""
+        reads = self.reads[task.name]
+        part, own = reads[0][1], task.own
+        if any(load is not own or other is not part for load, other in reads):
+            return None
+        inner = self.anchor.inner if self.anchor and part is self.prologue else ()
+        return part if set(task.axes) == {*self.axes, *inner} else None
+
+    def note(self, task: Task, part: list[Task] | None) -> None:
+        for load in task.loads:
+            through = part if load in task.body.loads else None
+            self.reads.setdefault(load.buffer, []).append((load, through))
+        for load in task.initial.loads if task.initial else ():
+            self.reads[load.buffer].append((load, None))
+
+
+def form_nests(tasks: Sequence[Task], *, siblings: bool) -> list[Nest]:
+    """With `siblings`, maps over the same axes share a nest even if neither reads the other."""
+    nests: list[_Growing] = []  # last first
+    for task in reversed(tasks):
+        nest = next((nest for nest in reversed(nests) if task.name in nest.reads), None)
+        part = nest.part_for(task) if nest else None
+        if isinstance(task.kind, Map):
+            if nest is None and siblings and task.place:
+                alike = (x for x in nests if not x.anchor and set(x.axes) == set(task.axes))
+                if nest := next(alike, None):
+                    part = nest.epilogue
+            if nest is None or part is None:
+                nests.append(nest := _Growing(task.axes))
+                part = nest.epilogue
+            part.insert(0, task)
+            nest.note(task, part)
+            continue
+        fusible = isinstance(task.kind, Reduce | Scan)
+        if nest is None or nest.anchor or part is None or not fusible:
+            nests.append(nest := _Growing(task.axes))
+        nest.axes, nest.anchor = task.axes, task
+        nest.note(task, nest.prologue if fusible else None)
+    return [
+        Nest(
+            x.axes,
+            x.anchor.inner if x.anchor else (),
+            tuple(x.prologue),
+            x.anchor,
+            tuple(x.epilogue),
+        )
+        for x in reversed(nests)
+    ]

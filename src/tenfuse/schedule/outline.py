@@ -1,0 +1,83 @@
+"""What the scheduler needs to know of one stage, worked out once, since it meets it in many groups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tenfuse.expr import ONE, ZERO, Index, Var, rewrite, substitute, walk
+from tenfuse.expr.value import FromIndex, InRange, Load, Value, unconverted
+from tenfuse.ir.stages import Home, Scatter, Stage, Stages, extent, indices
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A contraction's read of a constant, which can be laid out anew at compile time."""
+
+    load: Load
+    offset: int
+    strides: dict[Var, int]
+
+
+class Outline:
+    def __init__(self, stage: Stage, program: Stages) -> None:
+        self.stage, self._program = stage, program
+        self.axes = (*stage.axes, *stage.inner_axes)
+        self.home = program.home(stage)
+        self.place = self.home.address(indices(stage.axes))
+        self.weight = _weight(stage, program)
+        self.loads = tuple(x for x in stage.loads if not self.weight or x is not self.weight.load)
+        self.tensors = tuple(dict.fromkeys(load.buffer for load in self.loads))
+        self.homes = {name: self._home(name) for name in self.tensors}
+        self.addresses = {x: self.homes[x.buffer].address(x.index) for x in self.loads}
+        parts: list[Value] = [stage.body]
+        if isinstance(stage.kind, Scatter):
+            parts += [stage.kind.place, stage.kind.update]
+        nodes = list(walk(*parts))
+        self.faults = tuple(dict.fromkeys(x.source for x in nodes if isinstance(x, InRange)))
+        # The indices that are no addresses.
+        self.tests = [x.index for x in nodes if isinstance(x, FromIndex)]
+        self.tests += [load.guard for load in self.loads if load.guard is not ONE]
+
+    @cached_property
+    def signature(self) -> object:
+        """Equal for stages that differ only in which tensors they read and write."""
+        stage = self.stage
+        numbers = {name: str(number) for number, name in enumerate(self.tensors)}
+
+        def anonymous(node: Any) -> Any:
+            if isinstance(node, InRange):
+                return InRange(node.operand, node.extent, self.faults.index(node.source))
+            if isinstance(node, Load):
+                return Load(node.dtype, numbers.get(node.buffer, ""), node.index, node.guard)
+            return None
+
+        stage = stage.transform(lambda value: rewrite(value, anonymous))
+        layouts = tuple((home.offset, home.strides) for home in (self.home, *self.homes.values()))
+        constants = tuple(name in self._program.constants for name in self.tensors)
+        return stage.axes, stage.kind, stage.body, layouts, constants
+
+    def _home(self, tensor: str) -> Home:
+        position = self._program.position.get(tensor)
+        if position is None:
+            return Home(tensor, ZERO, (ONE,))
+        return self._program.home(self._program.stages[position])
+
+
+def _weight(stage: Stage, program: Stages) -> Weight | None:
+    for factor in reversed(stage.factors):
+        load = unconverted(factor)
+        if not isinstance(load, Load) or load.buffer not in program.constants:
+            continue
+        address: Index = load.index[0]
+        axes = [axis for axis in (*stage.axes, *stage.inner_axes) if axis in load.variables]
+        steps = {axis: address.stride(axis) for axis in axes if extent(axis).value}
+        strides = {a: x.value for a, x in steps.items() if x is not None and x.value is not None}
+        offset = substitute(address, dict.fromkeys(axes, ZERO)).value
+        regular = (
+            load.guard is ONE and len(strides) == len(axes) and not set(axes).isdisjoint(stage.axes)
+        )
+        if regular and offset is not None:
+            return Weight(load, offset, strides)
+    return None

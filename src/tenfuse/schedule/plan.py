@@ -1,0 +1,128 @@
+"""A kernel's schedule as data: its nests, the tiles that they run on, and the scratch between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tenfuse.expr import Var
+from tenfuse.expr.value import Load
+from tenfuse.ir.stages import Scan, extent
+from tenfuse.memory.liveness import Loop, Step, Steps
+from tenfuse.schedule.nests import Nest
+from tenfuse.schedule.region import Region, Task
+from tenfuse.schedule.vectorize import Layout
+from tenfuse.target import Target
+
+# A register tile up to this size takes its epilogue in registers. A larger one would make long code.
+_SMALL_TILE = 4
+
+
+@dataclass(frozen=True)
+class Cut:
+    """An axis in near-equal pieces of at most `capacity`, each from a multiple of `granule` on."""
+
+    capacity: int
+    granule: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`loop` runs once for each block of `streamed`, between `before` and `after`.
+
+    `cuts` has the shared axes, outermost first, and the streamed one. When the tiles would not share
+    out evenly, `divisible` is cut finer at run time.
+    """
+
+    region: Region
+    target: Target
+    before: tuple[Nest, ...]
+    streamed: Var | None
+    loop: tuple[Nest, ...]
+    after: tuple[Nest, ...]
+    layouts: Mapping[str, Layout]
+    forced: Var | None
+    cuts: Mapping[Var, Cut] = field(default_factory=dict)
+    divisible: Var | None = None
+
+    @property
+    def nests(self) -> tuple[Nest, ...]:
+        return self.before + self.loop + self.after
+
+    def weight_of(self, nest: Nest) -> Load | None:
+        return next((x for x in nest.loads if x.buffer in self.region.weights), None)
+
+    def depth_cut(self, nest: Nest) -> Cut | None:
+        """For the outermost summed axis, where a whole panel of weights would crowd the cache."""
+        weight = self.weight_of(nest)
+        if not (weight and nest.row and nest.multiplies_matrices and nest.lane in weight.variables):
+            return None
+        lengths = [extent(axis).value or 0 for axis in nest.inner if axis in weight.variables]
+        panel = math.prod(lengths) * nest.vectors * self.target.lanes * weight.dtype.bytes
+        blocks = math.ceil(panel / (self.target.l2_bytes * 0.4))
+        if blocks < 2 or len(lengths) < len(nest.inner) or self.streamed in nest.inner:
+            return None
+        return Cut(max(1, lengths[0] // blocks))
+
+    def buffers_tile(self, nest: Nest) -> bool:
+        """Whether the nest's accumulators reach its epilogue through scratch."""
+        large = nest.rows * nest.vectors > _SMALL_TILE and nest.row is not None
+        return nest.register_tiled and (
+            (large and bool(nest.epilogue)) or bool(self.depth_cut(nest))
+        )
+
+    def scratch(self, length: Callable[[Var], Any]) -> dict[str, Any]:
+        """The bytes of each block, as numbers or as formulas, whichever `length` gives."""
+        lanes, sizes = self.target.lanes, {}
+        for name, layout in self.layouts.items():
+            sizes[name] = math.prod(stored_shape(layout, length, lanes)) * layout.dtype.bytes
+        for nest in filter(self.buffers_tile, self.nests):
+            assert nest.anchor and nest.row
+            rows = length(nest.row) if self.depth_cut(nest) else nest.rows
+            sizes[tile_buffer(nest)] = rows * nest.vectors * lanes * nest.anchor.body.dtype.bytes
+        return sizes
+
+    @cached_property
+    def steps(self) -> Steps:
+        loop = [Loop(tuple(map(self.step, self.loop)))] if self.loop else []
+        return (*map(self.step, self.before), *loop, *map(self.step, self.after))
+
+    def step(self, nest: Nest) -> Step:
+        uses = frozenset(load.buffer for load in nest.loads if load.buffer in self.layouts)
+        written = [task for task in nest.tasks if task.name in self.layouts]
+        defines = {task.name for task in written} - uses
+        pairs = (
+            (x.name, old) for x in written for old in sorted(uses) if self._lies_over(nest, x, old)
+        )
+        buffer = {tile_buffer(nest)} if self.buffers_tile(nest) else set()
+        return Step(uses, frozenset(defines | buffer), tuple(pairs))
+
+    def _lies_over(self, nest: Nest, task: Task, old: str) -> bool:
+        """Whether each element of `old` is read only where the task writes at the same offset."""
+        mine, theirs = self.layouts[task.name], self.layouts[old]
+        if (mine.stored, mine.padded, mine.dtype.bytes) != (
+            theirs.stored,
+            theirs.padded,
+            theirs.dtype.bytes,
+        ):
+            return False
+        scans = nest.anchor is not None and isinstance(nest.anchor.kind, Scan)
+        if old == task.name or not (scans or task in nest.prologue or nest.anchor is None):
+            return False
+        loads = (load for load in nest.loads if load.buffer == old)
+        return all(tuple(i.variable for i in load.index) == theirs.axes for load in loads)
+
+
+def tile_buffer(nest: Nest) -> str:
+    assert nest.anchor
+    return f"{nest.anchor.name}_tile"
+
+
+def stored_shape(layout: Layout, length: Callable[[Var], Any], lanes: int) -> list[Any]:
+    shape = [length(axis) for axis in layout.stored]
+    if layout.padded:
+        shape[-1] = (shape[-1] + lanes - 1) // lanes * lanes
+    return shape

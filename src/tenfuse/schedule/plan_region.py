@@ -1,0 +1,125 @@
+"""Try the few ways to run a region, and keep the one that the cost model likes best.
+
+The ways differ in whether a reduced axis is streamed, and in whether every nest has one shared axis
+on its lanes. That suits a chain of products of two variable operands: all that lies between them
+then works down whole vectors, and only the small operands are transposed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tenfuse.expr import Var
+from tenfuse.ir.stages import extent
+from tenfuse.schedule.cost import Cost, Machine, cost
+from tenfuse.schedule.nests import Nest, form_nests
+from tenfuse.schedule.plan import Plan
+from tenfuse.schedule.refusals import ScratchTooLarge
+from tenfuse.schedule.region import Region
+from tenfuse.schedule.stream import Sections, streamings
+from tenfuse.schedule.tiling import choose_tiles, scratch_bytes
+from tenfuse.schedule.vectorize import Vectorizer
+from tenfuse.target import Target
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: Target
+    machine: Machine
+    memory: str
+    scratch_limit: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan
+    scratch_bytes: int
+    cost: Cost
+
+
+def lengths_at(region: Region, sizes: Mapping[Var, int]) -> dict[Var, int]:
+    axes = {axis for task in region.tasks for axis in (*task.axes, *task.inner)}
+    return {axis: extent(axis).evaluate(sizes) for axis in axes}
+
+
+def plan_region(
+    region: Region, sizes: Mapping[Var, int], setting: Setting
+) -> Choice | ScratchTooLarge:
+    lengths = lengths_at(region, sizes)
+    refusals = []
+    for copies in (True, False):
+        choices = []
+        for draft in _drafts(region, lengths, setting.target, copies):
+            plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
+            if isinstance(plan, ScratchTooLarge):
+                refusals.append(plan)
+                continue
+            scratch = scratch_bytes(plan, lengths, setting.memory)
+            choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
+        if choices:
+            # Scratch that grows with a free size would leave the cache at other sizes.
+            return min(choices, key=lambda x: x.cost.seconds * (1.2 if _unbounded(x.plan) else 1))
+    return min(refusals, key=lambda refusal: refusal.needed)
+
+
+def _unbounded(plan: Plan) -> bool:
+    axes = (axis for layout in plan.layouts.values() for axis in layout.axes)
+    return any(axis not in plan.cuts and extent(axis).value is None for axis in axes)
+
+
+def _drafts(
+    region: Region, lengths: Mapping[Var, int], target: Target, copies: bool
+) -> Iterator[Plan]:
+    products = [task for task in region.tasks if task.factors]
+    forced: list[Var | None] = [None]
+    variable = [x for x in products if not any(y.buffer in region.weights for y in x.loads)]
+    if copies and variable and len(region.tasks) > 1:
+        one_sided = (
+            axis
+            for axis in region.shared
+            if all(sum(axis in factor.variables for factor in x.factors) == 1 for x in variable)
+        )
+        forced += sorted(one_sided, key=lambda axis: -lengths[axis])[:1]
+    plain = _nests(Sections(region.tasks), not products)
+    stored = {axis for task in region.tasks if task.name in plain[1] for axis in task.axes}
+    for sections in (Sections(region.tasks), *(x for x in streamings(region) if x.axis in stored)):
+        nests, kept = _nests(sections, not products) if sections.axis else plain
+        for lane in forced:
+            vectorizer = Vectorizer(region, target, lengths, kept, lane, copies)
+            yield _vectorized(sections, nests, vectorizer)
+
+
+def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:
+    """The nests of each section, and the tensors that pass between them."""
+    parts = sections.before, sections.loop, sections.after
+    nests = [form_nests(tasks, siblings=siblings) for tasks in parts]
+    read = {load.buffer for part in nests for nest in part for load in nest.loads}
+    return nests, frozenset(task.name for tasks in parts for task in tasks if task.name in read)
+
+
+def _vectorized(sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer) -> Plan:
+    # A running value takes its layout from the loop, not from the nest that clears it.
+    running = {task.name for task in sections.loop}
+    clearing = [nest for nest in nests[0] if nest.tasks[-1].name in running]
+    before = [x for nest in nests[0] if nest not in clearing for x in vectorizer.vectorize(nest)]
+    loop = [x for nest in nests[1] for x in vectorizer.vectorize(nest)]
+    after = [x for nest in nests[2] for x in vectorizer.vectorize(nest)]
+    before += [nest for nest in loop if _is_invariant_copy(nest, sections.axis, running)]
+    loop = [nest for nest in loop if nest not in before]
+    for nest in clearing:
+        layout = vectorizer.layouts[nest.tasks[-1].name]
+        before.append(
+            replace(nest, lane=layout.stored[-1] if layout.stored else None, cycles=(0, 1))
+        )
+    read = {load.buffer for nest in (*before, *loop, *after) for load in nest.loads}
+    layouts = {name: layout for name, layout in vectorizer.layouts.items() if name in read}
+    region, target, forced = vectorizer.region, vectorizer.target, vectorizer.forced
+    return Plan(
+        region, target, tuple(before), sections.axis, tuple(loop), tuple(after), layouts, forced
+    )
+
+
+def _is_invariant_copy(nest: Nest, axis: Var | None, running: set[str]) -> bool:
+    names = {task.name for task in nest.tasks} | {load.buffer for load in nest.loads}
+    return axis not in nest.axes and names.isdisjoint(running)

@@ -1,0 +1,92 @@
+"""Make a kernel of each group, and a launch that binds it. Like groups share their kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tenfuse import expr
+from tenfuse.artifact import ALIGNMENT, aligned_empty
+from tenfuse.dtypes import Array
+from tenfuse.expr.value import Apply
+from tenfuse.ir.loops import Kernel, Launch, Loops
+from tenfuse.ir.memory import Block
+from tenfuse.ir.stages import Join, Reduce, Stage, extent
+from tenfuse.schedule.emit.kernel import Variant, emit_kernel
+from tenfuse.schedule.plan_region import Choice, plan_region
+from tenfuse.schedule.scheduler import Scheduler, Wiring
+from tenfuse.schedule.weights import Packing
+
+# With fewer than this on the lanes that a plan forces, another plan takes over.
+_FEW = 4
+
+
+def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> Loops:
+    program = scheduler.program
+    kernels: dict[object, tuple[Kernel, list[Packing]]] = {}
+    packed: dict[tuple[str, Packing], str] = {}
+    weights: dict[str, Array] = {}
+    launches = []
+    for group in groups:
+        if isinstance(program.stages[min(group)].kind, Join):
+            continue
+        wiring = scheduler.wire(group)
+        if wiring.key not in kernels:
+            name = f"k{len(kernels)}_{_title([outline.stage for outline in wiring.outlines])}"
+            kernels[wiring.key] = emit_kernel(name, _variants(wiring, scheduler))
+        kernel, packings = kernels[wiring.key]
+        plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
+        buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
+        for name in buffers:
+            if name in program.constants and name not in weights:
+                weights[name] = _aligned(program.constants[name])
+        for packing in packings:
+            weight = wiring.outlines[packing.stage].weight
+            assert weight
+            constant, key = weight.load.buffer, replace(packing, stage=0, axes=())
+            buffers.append(packed.setdefault((constant, key), f"{constant}_packed{len(packed)}"))
+            if buffers[-1] not in weights:
+                weights[buffers[-1]] = packing.pack(program.constants[constant])
+        faults = tuple(source for outline in wiring.outlines for source in outline.faults)
+        launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
+    used = dict.fromkeys(name for launch in launches for name in launch.buffers)
+    blocks = tuple(Block(name, program.bytes[name]) for name in used if name in program.position)
+    return Loops(program.signature, tuple(launches), weights, blocks)
+
+
+def _variants(wiring: Wiring, scheduler: Scheduler) -> list[Variant]:
+    plan = scheduler.choice(wiring).plan
+    if plan.forced is None or (length := extent(plan.forced)).value is not None:
+        return [Variant(plan)]
+    sizes = scheduler.program.signature.typical | dict.fromkeys(length.variables, 1)
+    sizes |= {size: max(value, _FEW) for size, value in sizes.items() if value > 1}
+    other = plan_region(plan.region, sizes, scheduler.setting)
+    # Where the sizes that are reduced over shrink along with the lanes, little time is at stake.
+    lengths = [extent(axis) for task in plan.region.tasks for axis in task.inner]
+    independent = any(not x.variables <= length.variables for x in lengths)
+    if not independent or not isinstance(other, Choice) or other.plan.forced:
+        return [Variant(plan)]
+    return [Variant(other.plan, expr.less(length, _FEW)), Variant(plan)]
+
+
+def _title(stages: Sequence[Stage]) -> str:
+    """A few of our own words for what the kernel does."""
+    words = []
+    for stage in stages:
+        if isinstance(stage.kind, Reduce):
+            words.append("contract" if stage.factors else f"reduce_{stage.kind.combiner.value}")
+        elif not stage.fusible or not isinstance(stage.body, Apply):
+            words.append(type(stage.kind).__name__.lower())
+        else:
+            words.append(stage.body.op.value if len(stage.kind.__dict__) == 0 else "scan")
+    return "_".join(list(dict.fromkeys(words))[:5])
+
+
+def _aligned(array: Array) -> Array:
+    if array.ctypes.data % ALIGNMENT == 0:
+        return array
+    copy = aligned_empty(array.shape, array.dtype)
+    np.copyto(copy, array)
+    return copy

@@ -1,0 +1,183 @@
+"""Take a reduced axis block by block, so that no whole row of it need be stored.
+
+Each reduction over the axis keeps a running value. A term may depend on a reduction that is not
+yet finished in two ways, which these identities undo:
+
+    sum(f * c) == sum(f) * c                          where c is the same along the axis
+    exp(x - new) == exp(x - old) * exp(old - new)     where old and new are running maxima of x
+
+While a maximum is still minus infinity the least finite number stands in for it, and one that
+stays so turns its sums to NaN at the end, as the plain formula does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tenfuse.expr import ONE, Op, Var, less
+from tenfuse.expr.operators import identity
+from tenfuse.expr.value import Apply, Load, Value, call, const, where
+from tenfuse.ir.stages import Map, Reduce, extent
+from tenfuse.schedule.region import Region, Task
+
+
+@dataclass(frozen=True)
+class Sections:
+    """The tasks before, in and after the loop over blocks of `axis`."""
+
+    before: tuple[Task, ...]
+    axis: Var | None = None
+    loop: tuple[Task, ...] = ()
+    after: tuple[Task, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Term:
+    """`value` is what a block computes, in the place of a value that it cannot know yet.
+
+    With a `peak` it is short of a factor exp(running - final), or if `shifted` of the logarithm
+    of that. `owed` are the multiplications and divisions left for the finished sum.
+    """
+
+    value: Value
+    peak: Task | None = None
+    shifted: bool = False
+    owed: tuple[tuple[Op, Value], ...] = ()
+
+    @property
+    def exact(self) -> bool:
+        return self.peak is None and not self.owed
+
+
+class _NotStreamable(Exception):
+    pass
+
+
+def streamings(region: Region) -> list[Sections]:
+    """One for each axis that the group both stores and reduces, and can take in blocks."""
+    kept = {axis for task in region.tasks for axis in task.axes} - region.whole
+    found = []
+    for axis in dict.fromkeys(x for task in region.tasks for x in task.inner if x in kept):
+        try:
+            found.append(_Streaming(region, axis).sections())
+        except _NotStreamable:
+            continue
+    return found
+
+
+class _Streaming:
+    def __init__(self, region: Region, axis: Var) -> None:
+        self.region, self.axis = region, axis
+        self.before: list[Task] = []
+        self.loop: list[Task] = []
+        self.after: list[Task] = []
+        # Tasks that are known only once the loop has ended.
+        self.late: dict[str, Task] = {}
+        self.terms: dict[str, tuple[Load, _Term]] = {}
+        self.peaks: dict[str, Task] = {}
+
+    def sections(self) -> Sections:
+        for task in self.region.tasks:
+            if self.axis in task.inner:
+                self._add_total(task)
+            elif self.axis in task.axes:
+                self._add_term(task)
+            elif any(load.buffer in self.late for load in task.loads):
+                self.after.append(task)
+                self.late[task.name] = task
+            else:
+                self.before.append(task)
+        loop = [self._keeping_old(task) for task in self.loop]
+        loop += [_map(peak, "sum", _read(peak, "new")) for peak in self.peaks.values()]
+        return Sections(tuple(self.before), self.axis, tuple(loop), tuple(self.after))
+
+    def _add_term(self, task: Task) -> None:
+        term = self._term(task.body)
+        if term.exact:
+            self.loop.append(task)
+            return
+        if task.place or not isinstance(task.kind, Map):
+            raise _NotStreamable
+        if not isinstance(term.value, Load):
+            self.loop.append(replace(task, body=term.value))
+            term = replace(term, value=task.own)
+        self.terms[task.name] = task.own, term
+
+    def _add_total(self, task: Task) -> None:
+        term, dtype = self._term(task.body), task.body.dtype
+        assert isinstance(task.kind, Reduce)
+        combiner, result = task.kind.combiner, _read(task, "sum")
+        if not term.exact and (combiner is not Op.ADD or term.shifted or not term.peak):
+            raise _NotStreamable
+        outside = [factor for _, factor in term.owed] + ([term.peak.own] if term.peak else [])
+        if any(not value.variables.isdisjoint(task.inner) for value in outside):
+            raise _NotStreamable
+        self.before.append(_map(task, "sum", const(identity(combiner, dtype), dtype)))
+        initial: Value = result
+        final: Value = result
+        if term.peak:
+            initial = call(Op.MUL, result, _read(term.peak, "change"))
+            final = call(Op.MUL, result, _read(term.peak, "last"))
+            for op, factor in term.owed:
+                final = call(op, final, factor)
+            final = where(less(0, extent(self.axis)), final, const(0, dtype))
+        self.loop.append(
+            replace(task, name=result.buffer, body=term.value, place=None, initial=initial)
+        )
+        self.after.append(Task(task.name, task.axes, Map(), final, task.place))
+        self.late[task.name] = task
+
+    def _term(self, value: Value) -> _Term:
+        if not any(x.buffer in self.late or x.buffer in self.terms for x in value.loads):
+            return _Term(value)
+        if isinstance(value, Load) and value is self.terms.get(value.buffer, (None,))[0]:
+            return self.terms[value.buffer][1]
+        if not isinstance(value, Apply) or not value.dtype.is_float:
+            raise _NotStreamable
+        first, last = value.operands[0], value.operands[-1]
+        if value.op is Op.SUB and (peak := self._peak(last, first)):
+            return _Term(call(Op.SUB, first, _read(peak, "floor")), peak, shifted=True)
+        if value.op is Op.EXP and (term := self._term(first)).shifted:
+            return _Term(call(Op.EXP, term.value), term.peak)
+        if value.op is Op.MUL and not any(x.buffer in self.terms for x in first.loads):
+            first, last = last, first
+        if value.op in (Op.MUL, Op.DIV) and not (term := self._term(first)).shifted:
+            if self.axis not in last.variables and any(x.buffer in self.late for x in last.loads):
+                return replace(term, owed=(*term.owed, (value.op, last)))
+            if self._term(last).exact:
+                return replace(term, value=call(value.op, term.value, last))
+        raise _NotStreamable
+
+    def _peak(self, value: Value, of: Value) -> Task | None:
+        """The task that `value` reads, if that is the maximum of `of` along the axis."""
+        peak = self.late.get(value.buffer) if isinstance(value, Load) else None
+        if peak is None or peak.kind != Reduce(Op.MAX, (self.axis,)):
+            return None
+        if peak.own is not value or peak.body is not of:
+            return None
+        if peak.name not in self.peaks:
+            self.peaks[peak.name] = peak
+            least = const(np.finfo(of.dtype.numpy).min, of.dtype)
+            old, floor = call(Op.MAX, _read(peak, "sum"), least), _read(peak, "floor")
+            self.loop.append(_map(peak, "floor", call(Op.MAX, _read(peak, "new"), least)))
+            self.loop.append(_map(peak, "change", call(Op.EXP, call(Op.SUB, old, floor))))
+            self.after.append(
+                _map(peak, "last", call(Op.EXP, call(Op.SUB, old, _read(peak, "sum"))))
+            )
+        return peak
+
+    def _keeping_old(self, task: Task) -> Task:
+        """A peak's running value is needed beside its new one until the end of the block."""
+        name = task.name.removesuffix("_sum")
+        return replace(task, name=f"{name}_new") if name in self.peaks else task
+
+
+def _read(task: Task, part: str) -> Load:
+    own = task.own
+    return Load(own.dtype, f"{task.name}_{part}", own.index, ONE)
+
+
+def _map(task: Task, part: str, body: Value) -> Task:
+    return Task(f"{task.name}_{part}", task.axes, Map(), body)

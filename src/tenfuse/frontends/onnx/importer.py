@@ -67,6 +67,8 @@ def _translate(
         raise ModelError(
             f"{file.name} names no opset, so it is cut off or damaged. Fetch it again."
         )
+    if not all(isinstance(port.name, str) for side in (graph.input, graph.output) for port in side):
+        raise ModelError(f"{file.name} has a port whose name is not UTF-8. Export it again.")
     translator, wanted = Translator(file, builder), _wanted(graph, outputs)
     scope = Scope(ChainMap(initializers(graph)), opsets_of(file.proto.opset_import))
     _add_inputs(translator, scope, shapes or {}, constants or {}, outputs and wanted)
@@ -122,7 +124,7 @@ def _wanted(graph: onnx.GraphProto, outputs: Sequence[str] | None) -> list[str]:
     names.update(initializers(graph), (port.name for port in graph.input))
     for name in listed:
         if name not in names:
-            close = difflib.get_close_matches(name, sorted(names), n=1)
+            close = difflib.get_close_matches(name, sorted(map(str, names)), n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise InputError(f"outputs= names {name!r}, but the model has no such value.{hint}")
     return listed

@@ -120,6 +120,8 @@ def find(domain: str, op_type: str, opset: int) -> Definition | None:
 
 def element_type(code: int) -> DType:
     """The type that an attribute such as Cast's `to` stands for."""
+    if code == onnx_ir.DataType.STRING:
+        raise UnsupportedError("strings are not supported")
     try:
         return DType.of(onnx_ir.DataType(code).numpy())
     except (ValueError, TypeError) as error:

@@ -21,7 +21,12 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
 
 
 def node_name(node: onnx.NodeProto, position: int) -> str:
-    return node.name or f"{node.op_type}_{position}"
+    return text(node.name) or f"{text(node.op_type)}_{position}"
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

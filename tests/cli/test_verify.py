@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from support.onnx_text import floats, parse
+
+from tenfuse.cli import main
+from tenfuse.cli.verify import compare
+from tenfuse.expr import Op
+from tenfuse.frontends.onnx.operators import elementwise
+from tenfuse.model import Model
+
+MODEL = """(float[n, 40] x) => (float[n, 40] y) {
+    [shift] a = Add(x, w)
+    [squash] b = Tanh(a)
+    [grow] c = Exp(b)
+    [turn] y = Neg(c)
+}"""
+
+
+@pytest.fixture
+def verify(tmp_path, capsys):
+    path = tmp_path / "model.onnx"
+    onnx.save(parse(MODEL, w=floats(40)), path, save_as_external_data=True, size_threshold=0)
+    return lambda *flags: (main(["verify", str(path), *flags]), capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("reference", ["onnxruntime", "onnx"])
+def test_a_right_model_agrees(verify, reference):
+    status, out = verify("--reference", reference)
+    assert status == 0
+    assert f"agrees with {reference}" in out
+
+
+def test_the_first_wrong_operator_is_named(verify, monkeypatch):
+    monkeypatch.setitem(elementwise._UNARY, "Tanh", Op.ERF)
+    status, out = verify()
+    assert status == 1
+    assert "The first operator that departs is Tanh 'squash'" in out
+    assert verify("--tolerance", "0.5")[0] == 0
+
+
+def test_a_fault_that_shows_only_in_a_fusion_is_found_too(verify, monkeypatch):
+    run = Model.run
+
+    def wrong_when_fused(model, feeds):
+        results = run(model, feeds)
+        spoiled = set() if "b" in results else {"c", "y"}
+        return {name: x + (name in spoiled) for name, x in results.items()}
+
+    monkeypatch.setattr(Model, "run", wrong_when_fused)
+    status, out = verify("--json")
+    assert (status, json.loads(out)["first_departure"]["node"]) == (1, "grow")
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "agrees"),
+    [
+        (np.float32([1000, 0.05]), np.float32([1000, 0]), True),
+        (np.float32([1000, 0.5]), np.float32([1000, 0]), False),
+        (np.float32([np.nan, np.inf]), np.float32([np.nan, np.inf]), True),
+        (np.float32([np.nan, 1]), np.float32([1, 1]), False),
+        (np.float32([np.inf, 2]), np.float32([np.inf, 1]), False),
+        (np.float32([]), np.float32([]), True),
+        (np.float32([1]), np.float32([[1]]), False),
+        (np.int64([2**60]), np.int64([2**60 + 1]), False),
+    ],
+)
+def test_what_counts_as_agreeing(actual, expected, agrees):
+    assert compare("y", actual, expected, None).agrees == agrees

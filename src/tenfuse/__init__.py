@@ -1,16 +1,23 @@
 """A tensor compiler: a few fused kernels in one workspace of known size."""
 
 from tenfuse.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
-from tenfuse.model import Model, compile
+from tenfuse.jit import jit
+from tenfuse.model import Model, compile, load
 from tenfuse.options import Dim
+from tenfuse.session import InferenceSession, SessionOptions, replace_onnxruntime
 
 __all__ = [
     "Dim",
     "Error",
+    "InferenceSession",
     "InputError",
     "Model",
     "ModelError",
     "ResourceError",
+    "SessionOptions",
     "UnsupportedError",
     "compile",
+    "jit",
+    "load",
+    "replace_onnxruntime",
 ]

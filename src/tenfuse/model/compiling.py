@@ -1,7 +1,8 @@
-"""`tenfuse.compile`: from an ONNX model to one that runs."""
+"""`tenfuse.compile`: from an ONNX model or a torch program to one that runs."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def compile(
     scratch_limit: int | None = None,
     workspace_limit: int | None = None,
 ) -> Model:
-    """Compile an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
+    """Compile an ONNX model (a path, bytes or an `onnx.ModelProto`) or a `torch.export` program.
 
     shapes: each input's dims. A number fixes a dim; a name or a `Dim` leaves it free.
     outputs: keep only these values, inner ones too.
@@ -43,6 +44,10 @@ def compile(
 
     options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit)
     settings = Settings(options, chosen_targets(target, cpu))
+    if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        from tenfuse.frontends.torch.exported import ExportedRecipe
+
+        return settings.compile(ExportedRecipe(source, shapes, outputs, constants))
     recipe = OnnxRecipe(source, shapes, outputs, constants)
 
     def make(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:

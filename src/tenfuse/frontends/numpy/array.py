@@ -1,0 +1,281 @@
+"""The stand-in for an ndarray. NumPy hands it every function that meets it.
+
+The graph has only values, so a write replaces the value of the array that owns the memory, and a
+view reads its base again each time:
+
+    row = x[0]; row += 1     x now holds concat(x[:1] + 1, x[1:])
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from tenfuse.dtypes import DType
+from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.frontends import views
+from tenfuse.frontends.numpy.registry import FUNCTIONS, unsupported
+from tenfuse.frontends.numpy.trace import Number, Trace, Traced
+from tenfuse.frontends.primitives import cast, concat
+from tenfuse.frontends.tensor import Tensor
+
+_AS_FUNCTIONS = frozenset(
+    "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel"  # noqa: SIM905
+    " repeat round squeeze std sum swapaxes take trace var".split()
+)
+_MAYBE_A_COPY = (
+    "this write may or may not show through a reshape, which NumPy decides from the memory layout;"
+    " write np.reshape(x, shape).copy() to keep the two apart"
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """`write(base, value)` is the base with the viewed part replaced; None for a read-only view.
+
+    One that is not `certain` may be a copy in NumPy, so no write may cross it either way. One that
+    `keeps_order` is contiguous if its base is.
+    """
+
+    base: TracedArray
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor, Tensor], Tensor] | None
+    certain: bool = True
+    keeps_order: bool = False
+
+
+class TracedArray(NDArrayOperatorsMixin, Traced):
+    def __init__(self, trace: Trace, tensor: Tensor, view: View | None = None) -> None:
+        self._trace, self._tensor, self.view_of = trace, tensor, view
+        self._base_seen = view.base.tensor if view else None
+        # NumPy gives scalars for results of rank 0, and `+=` on one makes another.
+        self.is_scalar = tensor.rank == 0 and view is None
+        self.row_major = trace.row_major or tensor.rank < 2
+
+    @property
+    def tensor(self) -> Tensor:
+        if (view := self.view_of) and (base := view.base.tensor) is not self._base_seen:
+            if not view.certain:
+                raise UnsupportedError(_MAYBE_A_COPY)
+            self._tensor, self._base_seen = view.read(base), base
+        return self._tensor
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether NumPy's array would surely be, so that every reshape of it is a view."""
+        view = self.view_of
+        return view.keeps_order and view.base.is_contiguous if view else self.row_major
+
+    def store(self, value: Tensor) -> None:
+        """self[...] = value."""
+        self._trace.wrote = True
+        while value.rank > self.ndim and self._trace.size(value.shape[0]) == 1:
+            value = views.reshape(value, value.shape[1:])
+        value = views.broadcast_to(cast(value, self._tensor.dtype), self._tensor.shape)
+        if (view := self.view_of) is None:
+            self._tensor = value
+        elif not view.certain:
+            raise UnsupportedError(_MAYBE_A_COPY)
+        elif view.write is None:
+            raise InputError("this view is read-only; write to a .copy() of it")
+        else:
+            view.base.store(view.write(view.base.tensor, value))
+
+    def viewed(
+        self,
+        read: Callable[[Tensor], Tensor],
+        write: Callable[[Tensor, Tensor], Tensor] | None,
+        *,
+        certain: bool = True,
+        keeps_order: bool = False,
+    ) -> TracedArray:
+        view = None if self.is_scalar else View(self, read, write, certain, keeps_order)
+        return TracedArray(self._trace, read(self.tensor), view)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Code that asks `isinstance(x, np.ndarray)` must go the way it goes without a trace."""
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._tensor.dtype.numpy
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(self._trace.size, self._tensor.shape))
+
+    @property
+    def ndim(self) -> int:
+        return self._tensor.rank
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self._call(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        return self._call(np.astype, self, dtype, **options)
+
+    def copy(self, order: str = "C") -> Any:
+        return self._call(np.copy, self, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, *arguments: Any, **options: Any) -> None:
+        self[...] = self._call(np.sort, self, *arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _AS_FUNCTIONS:
+            return lambda *xs, **options: self._call(getattr(np, name), self, *xs, **options)
+        if name in ("item", "tolist"):
+            self._needs_value()
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        raise unsupported(f"ndarray.{name}")
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._call(operator.setitem, self, key, value)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __pow__(self, exponent: Any) -> Any:
+        # As in ndarray, where it shows in the type of a squared bool.
+        squares = type(exponent) is int and exponent == 2 and not self.is_scalar
+        return np.square(self) if squares else np.power(self, exponent)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self._tensor.shape)}>"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        with self._trace.operator(ufunc.__name__):
+            return FUNCTIONS[np.ufunc](self._trace, ufunc, method, *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return self._call(function, *arguments, **options)
+
+    def _call(self, function: Any, *arguments: Any, **options: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
+        if (implementation := FUNCTIONS.get(function)) is None:
+            raise unsupported(name)
+        out = options.pop("out", None)
+        try:
+            inspect.signature(implementation).bind(self._trace, *arguments, **options)
+        except TypeError as error:
+            raise unsupported(f"{name} with these arguments", f"{error}; do without it") from None
+        with self._trace.operator(function.__name__):
+            result = implementation(self._trace, *arguments, **options)
+            result = TracedArray(self._trace, result) if isinstance(result, Tensor) else result
+            return result if out is None else write_out(out, result.tensor)
+
+    def _needs_value(self) -> NoReturn:
+        raise UnsupportedError(
+            "this needs an array's value as a Python number, but values are not known while the"
+            " function is compiled; keep computing with the array, or convert the function's result"
+        )
+
+    __int__ = __float__ = __complex__ = __index__ = _needs_value
+
+    def __bool__(self) -> bool:
+        raise UnsupportedError(
+            "this branches on an array's values, which are unknown while the function is compiled;"
+            " write np.where(condition, a, b), np.maximum for max, and & and | for `and` and `or`"
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise UnsupportedError(
+            "this needs the values of an array that is being compiled. Drop np.asarray and np.array"
+            " (x.astype, x.copy and np.stack do their jobs), make arrays to assign to with"
+            " np.zeros_like(x, shape=...), and pass a table that is indexed as an argument"
+        )
+
+
+def write_out(out: Any, value: Tensor) -> TracedArray:
+    if not isinstance(out, TracedArray):
+        raise UnsupportedError(
+            "this writes into an array that is not being compiled; write `a = a + b` for `a += b`,"
+            " or make the array with np.zeros_like(x, shape=...)"
+        )
+    if out.is_scalar:
+        return TracedArray(out._trace, value)
+    out.store(value)
+    return out
+
+
+def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
+    """As np.asarray. An array from outside is copied, and so a constant from now on."""
+    wanted = None if dtype is None else DType.of(dtype)
+    if isinstance(value, TracedArray | Number):
+        if (value.trace if isinstance(value, Number) else value._trace) is not trace:
+            raise UnsupportedError("this mixes values of two jit calls; pass them as arguments")
+        if isinstance(value, Number):
+            own = DType.of(np.asarray(value.example).dtype)
+            return TracedArray(trace, value.tensor(wanted or own))
+        if wanted in (None, value.tensor.dtype):
+            return value
+        return TracedArray(trace, cast(value.tensor, DType.of(dtype)))
+    if isinstance(value, list | tuple) and _holds_traced(value):
+        common = np.result_type(*(lift(trace, x).dtype for x in value)) if dtype is None else dtype
+        parts = [lift(trace, x, common).tensor for x in value]
+        return TracedArray(trace, concat([views.reshape(x, (1, *x.shape)) for x in parts], 0))
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise unsupported(type(value).__name__, "use a plain ndarray")
+    array = np.asarray(value, dtype)
+    trace.row_major &= array.flags.c_contiguous
+    native = DType.of(array.dtype).numpy
+    return TracedArray(trace, trace.builder.constant(np.array(array, native, order="C")))
+
+
+def weak_type(trace: Trace, value: Any) -> Any:
+    """What takes part in promotion: `int` or `float` for a Python number, or else a dtype."""
+    value = value.example if isinstance(value, Number) else value
+    return type(value) if type(value) in (int, float) else lift(trace, value).dtype
+
+
+def result_type(trace: Trace, *values: Any) -> np.dtype[Any]:
+    kinds = (weak_type(trace, value) for value in values)
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def _holds_traced(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_traced, value))
+    return isinstance(value, TracedArray | Number)

@@ -1,0 +1,223 @@
+"""Reductions, scans, statistics and sorting."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tenfuse.dtypes import DType
+from tenfuse.errors import InputError
+from tenfuse.expr import Op
+from tenfuse.expr.operators import identity
+from tenfuse.frontends import views
+from tenfuse.frontends.composites.reductions import arg_extreme, top_k
+from tenfuse.frontends.numpy.array import TracedArray, lift
+from tenfuse.frontends.numpy.registry import implements, unsupported
+from tenfuse.frontends.numpy.trace import Trace
+from tenfuse.frontends.primitives import reduce, scan, where
+
+COMBINERS: dict[Any, Op] = {
+    np.add: Op.ADD,
+    np.multiply: Op.MUL,
+    np.maximum: Op.MAX,
+    np.minimum: Op.MIN,
+    np.logical_or: Op.MAX,
+    np.logical_and: Op.MIN,
+}
+_ON_BOOLS = {Op.ADD: Op.MAX, Op.MUL: Op.MIN}
+
+
+def _prepared(ufunc: Any, trace: Trace, a: Any, dtype: Any) -> tuple[Op, TracedArray]:
+    """The combiner, and the operand in the type that NumPy combines in."""
+    x = lift(trace, a)
+    x = lift(trace, x, ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
+    combiner = COMBINERS[ufunc]
+    return _ON_BOOLS.get(combiner, combiner) if x.dtype == bool else combiner, x
+
+
+def _axes(x: Any, axis: Any) -> tuple[int, ...]:
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(axis, x.ndim)
+
+
+def combine(
+    ufunc: Any,
+    trace: Trace,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    **masking: Any,
+) -> Any:
+    combiner, x = _prepared(ufunc, trace, a, dtype)
+    axes, values = _axes(x, axis), x.tensor
+    if (mask := masking.get("where", True)) is not True:
+        chosen = views.broadcast_to(lift(trace, mask, bool).tensor, values.shape)
+        values = where(chosen, values, identity(combiner, values.dtype))
+    needs_element = ufunc.identity is None and initial is None
+    if needs_element and (mask is not True or any(x.shape[axis] == 0 for axis in axes)):
+        raise InputError(f"np.{ufunc.__name__} of no elements has no value; give initial=")
+    result = TracedArray(trace, reduce(combiner, values, axes, keepdims=keepdims))
+    return result if initial is None else ufunc(result, lift(trace, initial, x.dtype))
+
+
+def accumulate(ufunc: Any, trace: Trace, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    combiner, x = _prepared(ufunc, trace, a, dtype)
+    x = x.ravel() if axis is None or x.ndim == 0 else x
+    return TracedArray(trace, scan(combiner, x.tensor, normalize_axis_index(axis or 0, x.ndim)))
+
+
+implements(np.sum)(partial(combine, np.add))
+implements(np.prod)(partial(combine, np.multiply))
+implements(np.max, np.amax)(partial(combine, np.maximum))
+implements(np.min, np.amin)(partial(combine, np.minimum))
+implements(np.any)(partial(combine, np.logical_or))
+implements(np.all)(partial(combine, np.logical_and))
+implements(np.cumsum)(partial(accumulate, np.add))
+implements(np.cumprod)(partial(accumulate, np.multiply))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.astype(bool).sum(axis, np.intp, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def _ptp(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.trace)
+def _trace(trace: Trace, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1)
+
+
+def _averaging(x: Any, dtype: Any) -> tuple[Any, Any]:
+    """`x` in the type that its mean is computed in, and the type of that mean."""
+    result = np.mean(np.ones(1, x.dtype), dtype=dtype).dtype
+    return x.astype(DType.of(result).arithmetic.numpy), result
+
+
+def _count(x: Any, axis: Any, keepdims: bool, mask: Any, trace: Trace) -> Any:
+    if mask is True:
+        return math.prod(x.shape[along] for along in _axes(x, axis))
+    chosen = np.broadcast_to(lift(trace, mask, bool), x.shape)
+    return chosen.sum(axis, keepdims=keepdims).astype(x.dtype)
+
+
+@implements(np.mean)
+def _mean(
+    trace: Trace,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Any:
+    x, result = _averaging(lift(trace, a), dtype)
+    total = x.sum(axis, keepdims=keepdims, where=where)
+    return (total / _count(x, axis, keepdims, where, trace)).astype(result)
+
+
+def _spread(
+    root: bool,
+    trace: Trace,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    x, result = _averaging(lift(trace, a), dtype)
+    deviation = x - _mean(trace, x, axis, keepdims=True, where=where)
+    total = (deviation * deviation).sum(axis, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where, trace) - (ddof if correction is None else correction)
+    variance = total / np.maximum(lift(trace, freedom, x.dtype), 0)
+    return (np.sqrt(variance) if root else variance).astype(result)
+
+
+implements(np.var)(partial(_spread, False))
+implements(np.std)(partial(_spread, True))
+
+
+def _skipping_nan(function: Any, trace: Trace, a: Any, *arguments: Any, **options: Any) -> Any:
+    return function(a, *arguments, where=(a == a) & options.pop("where", True), **options)
+
+
+for _plain in (np.sum, np.prod, np.mean, np.var, np.std):
+    implements(getattr(np, f"nan{_plain.__name__}"))(partial(_skipping_nan, _plain))
+
+
+def _nan_extreme(
+    function: Any, trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    if a.dtype.kind != "f":
+        return function(a, axis, keepdims=keepdims)
+    present = np.where(a == a, a, -np.inf if function is np.max else np.inf)
+    found = function(present, axis, keepdims=keepdims)
+    return np.where(np.any(a == a, axis, keepdims=keepdims), found, np.nan)
+
+
+implements(np.nanmax)(partial(_nan_extreme, np.max))
+implements(np.nanmin)(partial(_nan_extreme, np.min))
+
+
+def _position(
+    combiner: Op, trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    if axis is None or a.ndim == 0:
+        flat = arg_extreme(combiner, a.ravel().tensor, 0)
+        return views.reshape(flat, [1] * a.ndim) if keepdims else flat
+    return arg_extreme(combiner, a.tensor, normalize_axis_index(axis, a.ndim), keepdims=keepdims)
+
+
+implements(np.argmax)(partial(_position, Op.MAX))
+implements(np.argmin)(partial(_position, Op.MIN))
+
+
+def _sorted(
+    part: int, trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+) -> Any:
+    """Every kind of sort is stable here."""
+    x = (a.ravel() if axis is None else a).tensor
+    axis = normalize_axis_index(axis or 0, x.rank)
+    return top_k(x, x.shape[axis], axis, largest=False)[part]
+
+
+implements(np.sort)(partial(_sorted, 0))
+implements(np.argsort)(partial(_sorted, 1))
+
+
+@implements(np.linalg.norm)
+def _norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is not None and len(_axes(x, axis)) != (2 if ord == "fro" else 1):
+        raise unsupported(f"np.linalg.norm with ord={ord!r} over these axes", "spell out its sums")
+    return _vector_norm(
+        trace, x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord
+    )
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(
+    trace: Trace, x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    if ord == math.inf:
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).astype(x.dtype).sum(axis, keepdims=keepdims)
+    powers = x * x if ord == 2 else abs(x) ** float(ord)
+    return powers.sum(axis, keepdims=keepdims) ** (1 / float(ord))

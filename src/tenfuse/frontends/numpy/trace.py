@@ -1,0 +1,226 @@
+"""The state of one trace: the graph so far, and what the Python code learned of the call.
+
+Sizes are symbolic, and so are number arguments that change from call to call. Python sees each
+as a `Number`, which stays symbolic through arithmetic:
+
+    x.sum() / (x.size - 1)     one program for every size
+    if x.shape[0] > 4: ...     goes as it does for this call, under a guard
+    range(x.shape[0])          a guard pins the size
+
+A call that fails a guard is traced anew.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenfuse import expr
+from tenfuse.dtypes import DType
+from tenfuse.errors import UnsupportedError
+from tenfuse.expr import Index, Size, as_index
+from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.primitives import cast
+from tenfuse.frontends.tensor import Tensor
+
+# One call's values: of each size by its variable, and of each number argument by its name.
+Values = Mapping[Any, Any]
+Formula = Callable[[Values], Any]
+
+_GUARD = "the function was traced for other sizes"
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.values: dict[Any, Any] = {}
+        # What must be true of a call, beside the graph's checks on its sizes.
+        self.guards: list[Formula] = []
+        # Inputs of the graph that Python computes for each call.
+        self.scalars: dict[str, tuple[Formula, DType]] = {}
+        # Whether NumPy would have laid out every array so far in row-major order.
+        self.row_major = True
+        # Only a write can show whether a reshape was a view, and so the arguments' layout.
+        self.wrote = False
+        self.finished = False
+        self._in_operator = False
+
+    @contextmanager
+    def operator(self, kind: str) -> Iterator[None]:
+        """What is built inside belongs to the outermost NumPy function, at the user's line."""
+        if self.finished:
+            raise UnsupportedError(
+                "an array from inside a jit function was used after the function ended;"
+                " return it instead of storing it"
+            )
+        if self._in_operator:
+            yield
+            return
+        frame = sys._getframe()
+        while frame.f_back and is_library(frame.f_globals):
+            frame = frame.f_back
+        self._in_operator = True
+        try:
+            with self.builder.operator(f"{kind}@{frame.f_lineno}", kind):
+                yield
+        finally:
+            self._in_operator = False
+
+    def size(self, index: Size) -> Any:
+        """An int, or a `Number` that passes for one."""
+        index = self.builder.resolve(index)
+        return Number(self, index.evaluate, index) if index.value is None else index.value
+
+
+def is_library(namespace: Mapping[str, Any]) -> bool:
+    """Whether a frame with these globals is not the user's."""
+    return str(namespace.get("__name__")).partition(".")[0] in ("tenfuse", "numpy", "contextlib")
+
+
+def to_size(value: Any) -> Index:
+    """A whole number of the user's, kept symbolic if it is a size."""
+    if isinstance(value, Number) and value.index is not None:
+        return value.index
+    return as_index(operator.index(value))
+
+
+def _arithmetic(function: Callable[..., Any], *, swap: bool = False) -> Callable[..., Any]:
+    def method(self: Number, *others: Any) -> Any:
+        if not all(isinstance(x, Number) or type(x) in (bool, int, float) for x in others):
+            return NotImplemented
+        return self.combine(function, *((*others, self) if swap else (self, *others)))
+
+    return method
+
+
+_ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.neg)},
+    operator.floordiv: operator.floordiv,
+    operator.mod: operator.mod,
+    operator.eq: expr.equal,
+    operator.ne: lambda a, b: 1 - expr.equal(a, b),
+    operator.lt: expr.less,
+    operator.gt: lambda a, b: expr.less(b, a),
+    operator.le: lambda a, b: expr.less(a, b + 1),
+    operator.ge: lambda a, b: expr.less(b, a + 1),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Number:
+    """A Python or NumPy scalar that depends on the call. `index` spells it if it is a size."""
+
+    trace: Trace
+    formula: Formula
+    index: Index | None = None
+
+    @property
+    def example(self) -> Any:
+        return self.formula(self.trace.values)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Code that asks `isinstance(n, int)` must go the way that it goes without a trace."""
+        return type(self.example)
+
+    def pin(self) -> Any:
+        """The value in this call, to which the trace is held from now on."""
+        value, formula = self.example, self.formula
+        if self.index is not None:
+            self.trace.builder.same(value, self.index, _GUARD, assumption=True)
+        else:
+            # Text tells -0.0 from 0.0, and makes NaN equal to itself.
+            self.trace.guards.append(lambda values: repr(formula(values)) == repr(value))
+        return value
+
+    def tensor(self, dtype: DType) -> Tensor:
+        trace = self.trace
+        if self.index is None:
+            name = f"number {len(trace.scalars)}"
+            trace.scalars[name] = self.formula, dtype
+            return trace.builder.input(name, dtype, ())
+        if dtype.is_integer and dtype is not DType.INT64:
+            # NumPy refuses a Python int that does not fit, as does a trace with fixed sizes.
+            fits = expr.less(int(dtype.lowest) - 1, self.index)
+            fits *= expr.less(self.index, min(int(dtype.highest), 1 << 62) + 1)
+            trace.builder.require(fits, _GUARD, assumption=True)
+        return cast(trace.builder.sizes(self.index), dtype)
+
+    def combine(self, function: Callable[..., Any], *operands: Any) -> Any:
+        def formula(values: Values) -> Any:
+            return function(*(x.formula(values) if isinstance(x, Number) else x for x in operands))
+
+        example = formula(self.trace.values)
+        index = self._as_size(function, operands)
+        if index is None:
+            result = Number(self.trace, formula)
+            return result if type(example) in (int, float) or _is_real(example) else result.pin()
+        if not isinstance(example, bool):
+            return self.trace.size(index)
+        self.trace.builder.require(index if example else 1 - index, _GUARD, assumption=True)
+        return example
+
+    def _as_size(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Index | None:
+        exact = (x.index is not None if isinstance(x, Number) else type(x) is int for x in operands)
+        if function not in _ON_SIZES or not all(exact):
+            return None
+        if function in (operator.floordiv, operator.mod) and not operands[1] > 0:
+            return None
+        return _ON_SIZES[function](*map(to_size, operands))
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, swap=True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, swap=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, swap=True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, swap=True)
+    __truediv__ = _arithmetic(operator.truediv)
+    __rtruediv__ = _arithmetic(operator.truediv, swap=True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, swap=True)
+    __neg__, __pos__, __abs__ = map(_arithmetic, (operator.neg, operator.pos, operator.abs))
+    __lt__, __le__, __eq__ = map(_arithmetic, (operator.lt, operator.le, operator.eq))
+    __gt__, __ge__, __ne__ = map(_arithmetic, (operator.gt, operator.ge, operator.ne))
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        return operator.index(self.pin())
+
+    def __int__(self) -> int:
+        return int(self.pin())
+
+    def __float__(self) -> float:
+        return float(self.pin())
+
+    def __hash__(self) -> int:
+        return hash(self.pin())
+
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.pin(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, Traced) for x in inputs):
+            return NotImplemented
+        scalars = all(isinstance(x, Number) or np.isscalar(x) for x in inputs)
+        if method == "__call__" and scalars and not options:
+            return self.combine(ufunc, *inputs)
+        pinned = (x.pin() if isinstance(x, Number) else x for x in inputs)
+        return getattr(ufunc, method)(*pinned, **options)
+
+
+class Traced:
+    """The base of the stand-in for arrays, which is written over this module."""
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, np.integer | np.floating)

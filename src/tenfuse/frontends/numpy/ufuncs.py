@@ -1,0 +1,238 @@
+"""Ufuncs, and the other functions that work element by element.
+
+NumPy itself resolves each ufunc's types, so promotion and weak scalars are its own.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.dtypes import DType
+from tenfuse.errors import InputError
+from tenfuse.expr import Op
+from tenfuse.frontends.composites import arithmetic, scalar_math
+from tenfuse.frontends.composites.einsum import einsum
+from tenfuse.frontends.composites.matmul import matmul
+from tenfuse.frontends.numpy.array import TracedArray, lift, result_type, weak_type, write_out
+from tenfuse.frontends.numpy.products import over_numbers
+from tenfuse.frontends.numpy.reductions import COMBINERS, accumulate, combine
+from tenfuse.frontends.numpy.registry import implements, unsupported
+from tenfuse.frontends.numpy.trace import Trace
+from tenfuse.frontends.primitives import cast, elementwise, where
+from tenfuse.frontends.tensor import Tensor
+
+Function = Callable[..., Tensor]
+
+
+def _on(op: Op, bools: Op | None = None) -> Function:
+    return lambda *xs: elementwise(bools if bools and xs[0].dtype is DType.BOOL else op, *xs)
+
+
+def _on_floats(op: Op) -> Function:
+    return lambda x: elementwise(op, x) if x.dtype.is_float else x
+
+
+def _on_truth(op: Op) -> Function:
+    return lambda *xs: elementwise(op, *(cast(x, DType.BOOL) for x in xs))
+
+
+def _compare(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    """NumPy compares int64 with uint64 exactly, though no type holds both."""
+    if a.dtype is b.dtype:
+        return elementwise(op, a, b)
+    by_sign = elementwise(op, *(cast(x >= 0, DType.INT8) for x in (a, b)))
+    by_size = elementwise(op, cast(a, DType.UINT64), cast(b, DType.UINT64))
+    return where((a < 0) | (b < 0), by_sign, by_size)
+
+
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    gap = where(elementwise(Op.EQ, a, b), 0.0, -elementwise(Op.ABS, a - b))
+    return elementwise(Op.MAX, a, b) + elementwise(Op.LOG1P, elementwise(Op.EXP, gap))
+
+
+def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return where(x > 0, 1.0, where(x < 0, 0.0, where(arithmetic.is_nan(x), x, at_zero)))
+
+
+_COMPARISONS: dict[Any, Function] = {
+    np.equal: partial(_compare, Op.EQ),
+    np.not_equal: partial(_compare, Op.NE),
+    np.less: partial(_compare, Op.LT),
+    np.less_equal: partial(_compare, Op.LE),
+    np.greater: lambda a, b: _compare(Op.LT, b, a),
+    np.greater_equal: lambda a, b: _compare(Op.LE, b, a),
+}
+_SAME_NAME = (
+    "sqrt exp expm1 log log1p tanh sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh"
+)
+_UFUNCS: dict[Any, Function] = {
+    **_COMPARISONS,
+    **{getattr(np, name): _on(Op(name)) for name in _SAME_NAME.split()},
+    **{getattr(np, name): _on_floats(Op(name)) for name in ("floor", "ceil", "trunc")},
+    np.rint: _on_floats(Op.ROUND),
+    np.add: _on(Op.ADD, Op.OR),
+    np.subtract: operator.sub,
+    np.multiply: _on(Op.MUL, Op.AND),
+    np.divide: operator.truediv,
+    np.floor_divide: scalar_math.floor_divide,
+    np.remainder: arithmetic.floor_mod,
+    np.fmod: _on(Op.REM),
+    np.power: _on(Op.POW),
+    np.float_power: _on(Op.POW),
+    np.negative: operator.neg,
+    np.positive: lambda x: x,
+    np.conjugate: lambda x: x,
+    np.absolute: lambda x: elementwise(Op.ABS, x) if x.dtype.is_signed else x,
+    np.fabs: _on(Op.ABS),
+    np.sign: lambda x: arithmetic.sign(x) + 0,
+    np.signbit: scalar_math.sign_bit,
+    np.copysign: scalar_math.copy_sign,
+    np.heaviside: _heaviside,
+    np.square: lambda x: x * x,
+    np.reciprocal: lambda x: 1 / x,
+    np.cbrt: lambda x: scalar_math.copy_sign(elementwise(Op.POW, elementwise(Op.ABS, x), 1 / 3), x),
+    np.exp2: lambda x: elementwise(Op.POW, 2.0, x),
+    np.log2: partial(scalar_math.logarithm, base=2.0),
+    np.log10: partial(scalar_math.logarithm, base=10.0),
+    np.logaddexp: _log_add_exp,
+    np.hypot: scalar_math.hypotenuse,
+    **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
+    np.maximum: _on(Op.MAX),
+    np.minimum: _on(Op.MIN),
+    np.fmax: partial(scalar_math.extreme_number, Op.MAX),
+    np.fmin: partial(scalar_math.extreme_number, Op.MIN),
+    np.isnan: arithmetic.is_nan,
+    np.isinf: scalar_math.is_infinite,
+    np.isfinite: lambda x: ~(scalar_math.is_infinite(x) | arithmetic.is_nan(x)),
+    np.logical_and: _on_truth(Op.AND),
+    np.logical_or: _on_truth(Op.OR),
+    np.logical_xor: _on_truth(Op.XOR),
+    np.logical_not: _on_truth(Op.NOT),
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.invert: operator.invert,
+    np.left_shift: _on(Op.SHL),
+    np.right_shift: _on(Op.SHR),
+    np.matmul: partial(over_numbers, matmul),
+    np.vecdot: partial(over_numbers, lambda *xs: einsum("...k,...k->...", xs)),
+}
+
+
+@implements(np.ufunc)
+def _ufunc(trace: Trace, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    name = f"np.{ufunc.__name__}"
+    if ufunc is np.divmod and method == "__call__" and not options:
+        return np.floor_divide(*inputs), np.remainder(*inputs)
+    (out,) = options.pop("out", (None,)) if ufunc in _UFUNCS else (None,)
+    if method in ("reduce", "accumulate") and ufunc in COMBINERS:
+        options.setdefault("axis", 0)
+        function: Any = combine if method == "reduce" else accumulate
+        result = function(ufunc, trace, *inputs, **options)
+        return result if out is None else write_out(out, result.tensor)
+    if ufunc not in _UFUNCS or method not in ("__call__", "outer"):
+        raise unsupported(name if method == "__call__" else f"{name}.{method}")
+    if method == "outer":
+        first, second = (lift(trace, x) for x in inputs)
+        inputs = (first[(..., *[None] * second.ndim)], second)
+    dtype, mask = options.pop("dtype", None), options.pop("where", True)
+    casting = options.pop("casting", "same_kind")
+    if options or (mask is not True and out is None):
+        raise unsupported(f"{name} with {next(iter(options), 'where')}=", "do without it")
+
+    kinds = [weak_type(trace, x) for x in inputs]
+    if ufunc in _COMPARISONS and any(kind is int for kind in kinds) and _is_whole(*kinds):
+        kinds = [_holding(x, *kinds) if k is int else k for x, k in zip(inputs, kinds, strict=True)]
+    stored = None if out is None or np.isscalar(out) or isinstance(out, np.generic) else out.dtype
+    *types, wanted = ufunc.resolve_dtypes(
+        (*kinds, stored), signature=(*[None] * ufunc.nin, dtype), casting=casting
+    )
+    narrow = [lift(trace, x, each).tensor for x, each in zip(inputs, types, strict=True)]
+    operands = [cast(x, x.dtype.arithmetic) for x in narrow]
+    if ufunc is np.power and type(inputs[1]) in (int, float):
+        if inputs[1] < 0 and wanted.kind != "f":
+            raise InputError("integers cannot be raised to negative powers; use a float")
+        value = scalar_math.power_by(operands[0], wanted.type(inputs[1]).item())
+    else:
+        value = _UFUNCS[ufunc](*operands)
+    value = cast(value, DType.of(wanted))
+    if mask is not True:
+        old = lift(trace, out).tensor
+        value = where(lift(trace, mask, bool).tensor, cast(value, old.dtype), old)
+    return TracedArray(trace, value) if out is None else write_out(out, value)
+
+
+def _is_whole(*kinds: Any) -> bool:
+    return all(kind is int or (kind is not float and kind.kind in "iu") for kind in kinds)
+
+
+def _holding(number: Any, *kinds: Any) -> Any:
+    """A Python int may be compared with an array whose type cannot hold it."""
+    own = next((kind for kind in kinds if kind is not int), np.dtype(np.int64))
+    if type(number) is int and np.iinfo(own).min <= number <= np.iinfo(own).max:
+        return int
+    return np.asarray(number if type(number) is int else 0).dtype
+
+
+@implements(np.where)
+def _where(trace: Trace, condition: Any, x: Any = None, y: Any = None) -> Tensor:
+    if x is None or y is None:
+        raise unsupported("np.where with one argument, like np.nonzero,", "give it all three")
+    dtype = result_type(trace, x, y)
+    # Unlike a ufunc, np.where lets a Python int that does not fit wrap around.
+    arms = (lift(trace, lift(trace, arm), dtype).tensor for arm in (x, y))
+    return where(lift(trace, condition, bool).tensor, *arms)
+
+
+@implements(np.clip)
+def _clip(
+    trace: Trace, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    x = lift(trace, a)
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if x.dtype.kind in "iu":
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    result: Any = x.astype(result_type(trace, *(y for y in (x, low, high) if y is not None)))
+    result = result if low is None else np.maximum(result, low)
+    return result if high is None else np.minimum(result, high)
+
+
+@implements(np.round, np.around)
+def _round(trace: Trace, a: Any, decimals: int = 0) -> Any:
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a.copy()
+    scale = 10.0 ** abs(operator.index(decimals))
+    if decimals < 0:
+        return (np.rint(a / scale) * scale).astype(a.dtype)
+    return np.rint(a * scale) / scale if decimals else np.rint(a)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(
+    trace: Trace, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if x.dtype.kind != "f":
+        return x.copy()
+    limits = np.finfo(x.dtype)
+    high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+    result = x.copy()
+    for place, value in ((np.isnan(x), nan), (x == np.inf, high), (x == -np.inf, low)):
+        result = np.where(place, lift(trace, value, x.dtype), result)
+    return result
+
+
+@implements(np.isclose)
+def _isclose(
+    trace: Trace, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Any:
+    b = b * 1.0 if isinstance(b, int | float) else lift(trace, b, result_type(trace, b, 1.0))
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close

@@ -1,0 +1,171 @@
+"""The graph of a `torch.export` program under the user's `shapes=`, `outputs=` and `constants=`.
+
+Inputs go by the program's names, and results are `output`, or `output_0`, `output_1`, ...
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from tenfuse import expr
+from tenfuse.dtypes import Array
+from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.frontends.builder import Builder, DimSpec
+from tenfuse.frontends.tensor import Tensor
+from tenfuse.frontends.torch.sizes import SYMBOLIC, free_dim
+from tenfuse.frontends.torch.tensors import dtype_of, example, require_plain, to_array
+from tenfuse.frontends.torch.translate import Translator, decompositions, is_number, value_of
+from tenfuse.ir.graph import Graph
+from tenfuse.options import Dim
+
+_USE_THE_BACKEND = "torch.compile(module, backend='tenfuse') runs it in eager and compiles the rest"
+
+
+class ExportedRecipe:
+    """It holds its own copy of the weights, as a model made from a file does."""
+
+    def __init__(self, program: Any, shapes: Any, outputs: Any, constants: Any) -> None:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            program = program.run_decompositions(dict(decompositions()))
+        self._graph, self._ranges = program.graph, program.range_constraints
+        self._shapes, self._outputs = copy.deepcopy(shapes or {}), copy.copy(outputs)
+        for spec in program.graph_signature.output_specs:
+            if spec.kind is not OutputKind.USER_OUTPUT:
+                raise UnsupportedError(
+                    f"the program changes {spec.target!r}, but a model keeps no state."
+                    " Return the new value instead, or use torch.compile(module, backend='tenfuse')"
+                )
+        nodes, stored = (
+            {x.name: x for x in self._graph.nodes},
+            program.constants | program.state_dict,
+        )
+        self._inputs: dict[str, Node] = {}
+        self._weights: dict[Node, Array] = {}
+        for spec in program.graph_signature.input_specs:
+            if isinstance(value_of(node := nodes[spec.arg.name]), torch.Tensor):
+                if spec.kind is InputKind.USER_INPUT:
+                    self._inputs[node.name] = node
+                else:
+                    self._weights[node] = np.array(to_array(stored[spec.target]), order="C")
+        for option, given in (("shapes", self._shapes), ("constants", constants or {})):
+            if unknown := [name for name in given if name not in self._inputs]:
+                known = ", ".join(self._inputs)
+                raise InputError(f"{option} names {unknown[0]!r}, but the inputs are {known}")
+        self._constants = {
+            name: np.array(value, dtype_of(value_of(self._inputs[name]).dtype).numpy)
+            for name, value in (constants or {}).items()
+        }
+
+    def __call__(
+        self, general: bool, fixed: Mapping[str, Sequence[int]], values: Mapping[str, Array]
+    ) -> Graph:
+        translator, constants = Translator(Builder(general=general)), {**self._constants, **values}
+        for name, node in self._inputs.items():
+            require_plain(value := value_of(node))
+            given = constants[name].shape if name in constants else fixed.get(name)
+            dims = self._dims(name, value.shape, self._shapes.get(name) if given is None else given)
+            if name in constants:
+                translator.add_constant(node, constants[name])
+                translator.note_sizes(value.shape, translator.values[node].shape)
+            else:
+                translator.values[node] = translator.add_input(name, value.dtype, value.shape, dims)
+        for node, array in self._weights.items():
+            translator.add_constant(node, array)
+        translator.bind()
+        self._check_ranges(translator)
+        results = self._results()
+        needed = _ancestors([x for x in results.values() if isinstance(x, Node)])
+        for node in self._graph.nodes:
+            try:
+                if node.target is torch.ops.aten._assert_scalar.default:
+                    if isinstance(test := node.args[0], Node):
+                        message = "the sizes break a condition that torch.export recorded"
+                        translator.builder.require(translator.sizes.of(value_of(test)), message)
+                elif node in needed and node.op == "call_function" and not is_number(node):
+                    translator.translate(node)
+            except UnsupportedError as error:
+                problem = f"{node.target} {node.name!r} cannot be compiled: {error}"
+                raise UnsupportedError(f"{problem}. {_USE_THE_BACKEND}") from None
+        return translator.builder.finish({n: _tensor(translator, x) for n, x in results.items()})
+
+    def _dims(
+        self, name: str, sizes: Sequence[Any], given: Sequence[DimSpec] | None
+    ) -> list[DimSpec]:
+        traced = list(map(free_dim, sizes))
+        if given is None:
+            return traced
+        if len(given) != len(traced) or any(
+            isinstance(own, int) and own != dim for own, dim in zip(traced, given, strict=True)
+        ):
+            raise InputError(
+                f"{name!r} was exported with the shape {list(sizes)}, which {list(given)} does not"
+                " fit. Export it with dynamic_shapes= for each dim that is to be free"
+            )
+        return [_named(dim, example(size)) for dim, size in zip(given, sizes, strict=True)]
+
+    def _check_ranges(self, translator: Translator) -> None:
+        for symbol, limits in self._ranges.items():
+            if symbol in translator.sizes.symbols:
+                size, require = translator.sizes.index(symbol), translator.builder.require
+                # Torch gives a lower limit of 2 to every free dim, and yet lets 0 and 1 pass.
+                if limits.lower > 2:
+                    low = int(limits.lower)
+                    require(
+                        expr.less(low - 1, size),
+                        "a size is {}, but was exported from {}",
+                        size,
+                        low,
+                    )
+                if limits.upper.is_Integer and (high := int(limits.upper)) < 1 << 62:
+                    require(
+                        expr.less(size, high + 1),
+                        "a size is {}, but was exported up to {}",
+                        size,
+                        high,
+                    )
+
+    def _results(self) -> dict[str, Any]:
+        returned = [x for x in self._graph.output_node().args[0] if x is not None]
+        results = {f"output_{n}" if returned[1:] else "output": x for n, x in enumerate(returned)}
+        if self._outputs is None:
+            return results
+        inner = {x.name: x for x in self._graph.nodes if isinstance(value_of(x), torch.Tensor)}
+        if unknown := [name for name in self._outputs if name not in results and name not in inner]:
+            raise InputError(
+                f"the program has no value {unknown[0]!r}; it returns {', '.join(results)}"
+            )
+        return {name: (inner | results)[name] for name in self._outputs}
+
+
+def _named(dim: DimSpec, usual: int | None) -> DimSpec:
+    if isinstance(dim, int):
+        return dim
+    dim = dim if isinstance(dim, Dim) else Dim(dim or "")
+    return replace(dim, typical=dim.typical or min(usual or 1, dim.max or usual or 1))
+
+
+def _ancestors(nodes: Sequence[Node]) -> set[Node]:
+    found, stack = set(nodes), list(nodes)
+    while stack:
+        fresh = {x for x in stack.pop().all_input_nodes if x not in found and not is_number(x)}
+        found |= fresh
+        stack += fresh
+    return found
+
+
+def _tensor(translator: Translator, result: Any) -> Tensor:
+    if isinstance(result, Node) and not is_number(result):
+        return translator.values[result]  # type: ignore[no-any-return]
+    number = value_of(result) if isinstance(result, Node) else result
+    if isinstance(number, SYMBOLIC):
+        return translator.sizes.scalar(number)
+    return translator.builder.constant(number)

@@ -1,0 +1,185 @@
+"""Each traced function against NumPy itself, through the graph's evaluator."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support.evaluated import evaluated
+from support.numpy_cases import EXPRESSIONS, arguments, assert_same, function_of
+
+import tenfuse
+from tenfuse.frontends.numpy.ufuncs import _UFUNCS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+TYPES = "bool int8 uint8 int32 int64 uint64 float16 float32 float64".split()  # noqa: SIM905
+REFUSALS = (TypeError, ValueError, OverflowError, IndexError)
+
+
+def agree(function, *values, tolerance=1e-5):
+    """Both give the same results and leave the same arguments, or both refuse."""
+    ours, theirs = ([x.copy() if hasattr(x, "copy") else x for x in values] for _ in range(2))
+    with evaluated():
+        try:
+            expected = function(*theirs)
+        except REFUSALS:
+            with pytest.raises((*REFUSALS, tenfuse.InputError)):
+                tenfuse.jit(function)(*ours)
+        else:
+            assert_same([tenfuse.jit(function)(*ours), ours], [expected, theirs], tolerance)
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_one_trace_serves_two_sizes(expression):
+    function = function_of(expression)
+    with evaluated() as graphs:
+        compiled = tenfuse.jit(function)
+        for sizes in ((3, 4, 5), (4, 6, 7)):
+            assert_same(compiled(*arguments(*sizes)), function(*arguments(*sizes)))
+    assert len(graphs) == 1
+
+
+def edge_values(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if "float" in dtype:
+        return np.array([0, -0.0, 0.1, 1, -1, 2.5, -7, 8, 1000, np.inf, -np.inf, np.nan], dtype)
+    limits = np.iinfo(dtype)
+    return np.append(
+        np.array([limits.min, limits.max], dtype), np.array([0, 1, 2, 3, -1, -7]).astype(dtype)
+    )
+
+
+@pytest.mark.parametrize("ufunc", [u for u in _UFUNCS if not u.signature], ids=lambda u: u.__name__)
+def test_ufuncs_on_edge_values(ufunc):
+    pairs = [(t, t) for t in TYPES] + [("int64", "uint64"), ("int8", "float32"), ("bool", "uint8")]
+    for types in pairs if ufunc.nin == 2 else itertools.product(TYPES):
+        values = [edge_values(dtype) for dtype in types]
+        if ufunc is np.power and values[1].dtype.kind == "i":
+            values[1] = np.maximum(values[1], 0)
+        if ufunc is np.reciprocal and values[0].dtype.kind != "f":
+            values[0] = values[0][values[0] != 0]  # NumPy leaves 1 // 0 to the processor.
+        half = set(types) <= {"bool", "int8", "uint8", "float16"}
+        agree(lambda *xs: ufunc(xs[0][:, None], *xs[1:]), *values, tolerance=2e-3 if half else 1e-6)
+
+
+BINARY = "add subtract multiply divide floor_divide remainder maximum less equal bitwise_and"
+operands = st.one_of(
+    st.sampled_from([True, 0, 3, -2, 200, 300, 2**40, 0.5, -1.5, np.float32(2), np.int8(-3)]),
+    st.builds(
+        lambda dtype, shape: np.resize(edge_values(dtype)[::-1], shape),
+        st.sampled_from(TYPES),
+        st.sampled_from([(), (1,), (5,), (3, 1), (3, 5), (0, 5)]),
+    ),
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(BINARY.split()), min_size=2, max_size=2), operands, operands, operands
+)
+def test_promotion_and_broadcasting_are_numpys(names, a, b, c):
+    first, second = (getattr(np, name) for name in names)
+    agree(lambda a, b, c: second(c, first(a, b)), a, b, c, tolerance=2e-3)
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(["sum", "prod", "max", "mean", "var", "argmin", "cumsum", "any"]),
+    st.sampled_from(TYPES),
+    arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
+    st.sampled_from([None, 0, -1]),
+)
+def test_reductions_are_numpys(name, dtype, shape, axis):
+    x = (np.arange(np.prod(shape, dtype=int)).reshape(shape) * 7 % 3).astype(dtype)
+    agree(lambda x: getattr(np, name)(x, axis if x.ndim else None), x, tolerance=2e-3)
+
+
+@settings(max_examples=150)
+@given(st.data(), arrays.array_shapes(min_dims=1, min_side=0, max_side=5))
+def test_basic_indexing_reads_and_writes(data, shape):
+    key = data.draw(arrays.basic_indices(shape, allow_newaxis=True))
+
+    def function(x):
+        before = x[key].copy()
+        x[key] *= -2
+        return before, x[key]
+
+    agree(function, np.arange(np.prod(shape)).reshape(shape))
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.sampled_from([0, -1, slice(None), slice(1, 3), None, ..., [2, 0], [[1], [0]]]),
+        max_size=4,
+    )
+)
+def test_arrays_among_other_indices(parts):
+    key = tuple(parts)
+    if any(part is ... for part in key) and sum(part is not None for part in key) == 4:
+        key = tuple(part for part in key if part is not ...)
+
+    def function(x):
+        x[key] = -x[key]
+        return x[key].copy()
+
+    agree(function, np.arange(60).reshape(3, 4, 5))
+
+
+def writes_through_views(x):
+    y = x + 1
+    row, turned, flat = y[0], y[:, 1:], y.reshape(-1)
+    row += 10
+    flat[::3] = -1
+    turned.T[-1] = x[:, 0]
+    return y, row, turned, flat
+
+
+def shifts_in_place(x):
+    x[1:] = x[:-1]
+    x[:, ::-1] += x
+    return x
+
+
+def writes_under_masks(x):
+    x[x > 7] = 0
+    x[1:, x[0] < 2] = x.max()
+    x[x.sum(1) > 20] = 2.9
+
+
+def uses_out(x):
+    total = np.zeros_like(x, shape=x.shape[1:])
+    np.sum(x, axis=0, out=total)
+    np.negative(x, out=x, where=x > 3)
+    x.sort(0)
+    return total
+
+
+def adds_to_a_scalar(x):
+    first = total = x[0, 0]
+    total += 0.5
+    x.fill(3)
+    return first, total
+
+
+def casts_unsafely(x):
+    x += 0.5
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_through_views,
+        shifts_in_place,
+        writes_under_masks,
+        uses_out,
+        adds_to_a_scalar,
+        casts_unsafely,
+    ],
+)
+def test_writes(function):
+    agree(function, np.arange(12).reshape(3, 4))

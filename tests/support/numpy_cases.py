@@ -1,0 +1,82 @@
+"""NumPy expressions over x [a, b, c], y [b, c], v [c], an int array i [4] and a mask m [b, c]."""
+
+import numpy as np
+
+TABLE = np.arange(12.0, dtype=np.float32).reshape(3, 4)
+
+EXPRESSIONS = """
+x * 2 + y / 3 - v
+(x > 0) & m | (y <= 0.5)
+x ** 2, abs(x) ** 0.5, x ** -1, 2 ** x, abs(x) ** y, m ** 2, i ** 3
+x // y, x % y, divmod(i, -2), i // 2, i / 2, -7 // (i + 5), i % 0
+np.where(m, x, 0), np.where(m, 1, 2.5), np.where(y, i[0], v)
+np.clip(x, -0.5, v), x.clip(min=0), np.clip(i, None, 0.5), np.clip(i.astype(np.uint8), -1, 300)
+np.round(x, 1), i.round(), np.round(i * 17, -1), np.nan_to_num(np.log(x)), np.isclose(x, y, atol=1)
+np.add.outer(v, i), np.add.reduce(x), np.maximum.accumulate(x, axis=1), np.logical_or.reduce(m)
+np.add(x, y, dtype=np.float64), np.multiply(i, 2.5, dtype=np.float32)
+x.sum(), x.sum(1), np.sum(x, axis=(0, -1), keepdims=True), m.sum(0), m.sum(dtype=bool), v.prod()
+x.max(), x.min(-1), np.amax(x, 0, initial=1), x.sum(where=m), x.max(1, where=m, initial=-9)
+m.any(), m.all(1), np.count_nonzero(m, 0), np.ptp(x, 1), np.any(x, axis=(0, 1))
+x.mean(), x.mean(0, keepdims=True), i.mean(), m.mean(1), x.mean(dtype=np.float64)
+x.var(), x.std(-1, ddof=1), np.var(i), np.std(x, (0, 1), keepdims=True), x.var(0, where=m)
+np.nansum(np.log(x), 0), np.nanmean(np.log(x), 0), np.nanmax(np.log(x), 0), np.nanstd(np.log(x))
+x.argmax(), x.argmin(1), np.argmax(m, 0), np.argmin(np.log(x), -1, keepdims=True)
+x.cumsum(), np.cumsum(x, 1), np.cumprod(y, axis=0), m.cumsum(1), i.cumsum(dtype=np.int8)
+np.sort(x, 1), np.argsort(v), x.argsort(0, kind="stable"), np.sort(y, axis=None)
+np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(v, 1), np.linalg.norm(y, np.inf, 0)
+x @ y.T, v @ v, y @ v, v @ y.T, m @ m.T, i[:3] @ TABLE, np.vecdot(x, v)
+np.dot(x, y.T), y.dot(v), np.dot(v, 2), np.inner(x, y), np.outer(v, i), np.vdot(y, y)
+np.tensordot(x, y), np.tensordot(x, x, ([0, 2], [0, 2])), np.trace(y), np.diagonal(x, 1, 0, 2)
+np.einsum("abc,bc->a", x, y), np.einsum("...c,c", x, v), np.einsum("ij,kj,j", y, y, v)
+x.reshape(-1, x.shape[-1]), x.ravel(), np.reshape(x, (len(i) // 4, -1)), y.T.flatten()
+x.T, x.mT, x.transpose(1, 0, 2), np.moveaxis(x, 0, -1), x.swapaxes(0, 1), np.permute_dims(y, (1, 0))
+np.expand_dims(y, (0, 2)), x[:1].squeeze(0), np.broadcast_to(v, (2, *y.shape)), np.atleast_2d(v)
+np.concatenate([x, y[None]]), np.concatenate((v, i)), np.concatenate([x, y], axis=None)
+np.stack([y, m], -1), np.vstack([y, v]), np.hstack([y, y]), np.column_stack([v, v])
+np.split(i, 2), np.split(x, [1, 2], axis=-1), np.array_split(i, 3)
+np.flip(x), np.flip(y, 1), np.roll(x, 1, 1), np.roll(x, -2), np.roll(y, (1, 50), (0, 1))
+np.tile(v, (2, 2)), np.tile(y, 2), np.repeat(y, 2, 0), x.repeat(2), np.repeat(i, [0, 1, 2, 3])
+np.pad(y, 1), np.pad(y, ((1, 0), (0, 2)), constant_values=(3, 4)), np.pad(v, 9, mode="reflect")
+np.pad(y, (1, 2), "edge"), np.pad(y, 2, "wrap"), np.diff(x, 2), np.diff(m, axis=0)
+np.tril(x), np.triu(y, 1), np.tril(m, -1), np.lib.stride_tricks.sliding_window_view(y, 2, 1).sum(-1)
+np.zeros_like(x), np.ones_like(i, float, shape=(2, v.size)), np.full_like(i, 2.7)
+np.zeros(v.shape, like=v)
+np.arange(v.size, like=v), np.arange(v.size, -3, -2, dtype=np.float32, like=v), np.ones(3, like=v)
+x[0], x[-1, 1], x[1, 1, 1], x[1, 1, 1, ...], x[..., None], x[None, :, -1, None], x[()]
+x[1:], x[:-1, ::2], x[::-1], x[..., -2::-2], x[:, 100:], x[-100:2], x[1 : x.shape[0] - 1]
+x[i], x[:, i], x[i, i], x[i, :, i], x[:, i[:, None], i], x[0, :, i], x[i, None, 0], x[[0, 1], 1]
+i[np.array([True, False, True, False])], x[:, []], np.take(x, i, 2), v.take(i * 5, mode="wrap")
+np.take_along_axis(x, x.argmax(1)[:, None], 1), np.take_along_axis(y, i[None], 1)
+x / x.shape[0], x * x.shape[-1] ** -0.5, x / np.sqrt(x.shape[-1]), i + v.size, (1 / x.size) * v
+x.astype(np.int16), i.astype(np.float16) * 3, x.astype(bool), x + np.float64(1), v + [v[0]]
+x.shape, x.size, x.ndim, x.shape[0] / 2, None, "text", TABLE, np.float32(2)
+""".strip().splitlines()
+
+
+def arguments(a, b, c):
+    random = np.random.default_rng(a + b + c)
+    x, y, v = (random.standard_normal(s, np.float32) for s in ((a, b, c), (b, c), (c,)))
+    return x, y, v, np.array([1, -2, 0, 2]), random.random((b, c)) < 0.6
+
+
+def function_of(expression):
+    return eval(f"lambda x, y, v, i, m: ({expression})", {"np": np, "TABLE": TABLE})
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """In structure, types, shapes and values."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_same(list(actual.values()), list(expected.values()), tolerance)
+    elif isinstance(expected, tuple | list):
+        for number, pair in enumerate(zip(actual, expected, strict=True)):
+            try:
+                assert_same(*pair, tolerance)
+            except AssertionError as error:
+                error.add_note(f"in result {number}")
+                raise
+    elif isinstance(expected, np.ndarray | np.generic) and expected.dtype.kind == "f":
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
+    else:
+        np.testing.assert_array_equal(actual, expected, strict=True)

@@ -80,6 +80,11 @@ def usable_targets() -> tuple[str, ...]:
     return runnable[runnable.index(name) :]
 
 
+def portable_targets() -> tuple[str, ...]:
+    """Those that between them suit nearly every server of this machine's family."""
+    return ("armv8-a",) if "armv8-a" in runnable_targets() else ("x86-64-v3", "x86-64-v4")
+
+
 def baseline_target(name: str) -> Target:
     """The one that every processor of the same family can run."""
     return _TARGETS["x86-64" if name.startswith("x86") else "armv8-a"]

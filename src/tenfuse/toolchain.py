@@ -15,8 +15,10 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -113,24 +115,57 @@ def _build_entry(shelf: Path, key: str, command: list[str], sources: Mapping[str
             Path(folder, name).write_text(text, encoding="utf-8")
         units = sorted(name for name in sources if name.endswith(".c"))
         longest_first = sorted(units, key=lambda name: -len(sources[name]))
-        with ThreadPoolExecutor(default_threads()) as pool:
-            list(pool.map(lambda unit: _run([*command, "-c", unit], folder), longest_first))
+        _run([[*command, "-c", unit] for unit in longest_first], folder)
         objects = [unit.removesuffix(".c") + ".o" for unit in units]
-        _run([*command, "-shared", *objects, "-lm", "-o", "library.so"], folder)
+        _run([[*command, "-shared", *objects, "-lm", "-o", "library.so"]], folder)
         library = Path(folder, "library.so")
         return library.replace(shelf / f"{key}-{_digest(library.read_bytes())}.so")
 
 
-def _run(command: list[str], folder: str) -> None:
+def _run(commands: Sequence[list[str]], folder: str) -> None:
+    """Side by side. After a failure or an interrupt, none goes on running."""
+    started: list[subprocess.Popen[str]] = []
+    stopped, lock = threading.Event(), threading.Lock()
+
+    def run_one(command: list[str]) -> None:
+        with lock:
+            if stopped.is_set():
+                return
+            started.append(process := _start(command, folder))
+        printed, _ = process.communicate()
+        if process.returncode:
+            raise ResourceError(
+                "the C compiler failed. It must be gcc 11, clang 14 or newer (set CC to choose "
+                f"one), with room on disk.\n{shlex.join(command)}\n{printed[:4000]}"
+            )
+
+    with ThreadPoolExecutor(default_threads()) as pool:
+        try:
+            list(pool.map(run_one, commands))
+        finally:
+            with lock:
+                stopped.set()
+            for process in started:
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGTERM)
+
+
+def _start(command: list[str], folder: str) -> subprocess.Popen[str]:
+    """In a process group of its own, so that the programs that it starts can be stopped too."""
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        return subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"TMPDIR": folder},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            process_group=0,
+        )
     except OSError as error:
         raise ResourceError(f"cannot start the C compiler: {error}. Set CC to another") from error
-    if done.returncode:
-        raise ResourceError(
-            "the C compiler failed. It must be gcc 11, clang 14 or newer (set CC to choose one), "
-            f"with room on disk.\n{shlex.join(command)}\n{done.stderr[:4000]}"
-        )
 
 
 def evict(shelf: Path, suffix: str, most_bytes: int, grace_seconds: float) -> None:

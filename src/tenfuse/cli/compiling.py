@@ -6,12 +6,14 @@ import argparse
 import dataclasses
 import re
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import tenfuse
 from tenfuse.cli.progress import show_progress
 from tenfuse.cli.shapes import parse_shape, typical_shapes
+from tenfuse.errors import InputError
 from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
+from tenfuse.runtime.archive import is_archive
 
 if TYPE_CHECKING:
     from tenfuse.model import Model
@@ -20,7 +22,7 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("model", help="an ONNX file, or one that `tenfuse compile` has saved")
     parser.add_argument(
         "--shape",
         action="append",
@@ -40,11 +42,20 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(**dataclasses.asdict(Options()))
 
 
-def compile_model(arguments: argparse.Namespace, outputs: list[str] | None = None) -> Model:
+def compile_model(arguments: argparse.Namespace, **more: Any) -> Model:
+    """`more` are options of `tenfuse.compile` that only some commands give."""
     options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
+    if is_archive(arguments.model):
+        at_load = {name: options[name] for name in ("threads", "workspace_limit")}
+        if more or Options(**options) != Options(**at_load):
+            raise InputError(
+                f"{arguments.model} is already compiled, so it can only be run, explained or "
+                "timed, with --threads and --workspace-limit. Give the ONNX file instead."
+            )
+        return tenfuse.load(arguments.model, **at_load)
     with show_progress(sys.stderr):
         shapes = typical_shapes(arguments.model, arguments.shape) if arguments.shape else None
-        return tenfuse.compile(arguments.model, shapes=shapes, outputs=outputs, **options)
+        return tenfuse.compile(arguments.model, shapes=shapes, **options, **more)
 
 
 def parse_bytes(text: str) -> int:

@@ -8,9 +8,11 @@ A blob is referred to as [offset, length, CRC-32]. docs/deployment.md gives the 
 from __future__ import annotations
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,6 +28,14 @@ VERSION = 1
 _HEADER = struct.Struct("<8sIIQQ")
 
 Reference = Sequence[int]
+
+
+def is_archive(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):  # A pipe can be read only once.
+            with open(path, "rb") as file:
+                return file.read(len(MAGIC)) == MAGIC
+    return False
 
 
 def flat_bytes(data: bytes | Array) -> Array:

@@ -1,0 +1,40 @@
+"""`tenfuse compile`: save a model as one file that runs without a C compiler."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+
+from tenfuse.cli.compiling import add_model_flags, compile_model
+from tenfuse.cli.progress import show_progress
+from tenfuse.files import refuse_to_overwrite
+from tenfuse.target import portable_targets
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = subparsers.add_parser("compile", help="save a compiled model")
+    add_model_flags(parser)
+    parser.add_argument("--output", required=True, metavar="FILE.tenfuse", help="the file to write")
+    parser.add_argument(
+        "--cpu",
+        action="append",
+        metavar="NAME",
+        help="a kind of processor to build for, or native; may be repeated "
+        "(default: x86-64-v3 and x86-64-v4, or armv8-a)",
+    )
+    parser.set_defaults(run=_compile)
+
+
+def _compile(arguments: argparse.Namespace) -> None:
+    refuse_to_overwrite("--output", arguments.output, [arguments.model])
+    model = compile_model(arguments, cpu=arguments.cpu or portable_targets())
+    with show_progress(sys.stderr):
+        model.save(arguments.output)
+    variant = next(iter(model._variants.made.values()))
+    cpus, size = [build.cpu for build in variant.builds], os.path.getsize(arguments.output)
+    if arguments.json:
+        print(json.dumps({"output": arguments.output, "bytes": size, "cpu": cpus}, indent=2))
+    else:
+        print(f"{arguments.output}: {size:,} bytes, for {', '.join(cpus)}")

@@ -58,12 +58,13 @@ class Expressions:
         self.scopes[-1].lines.append(text)
 
     @contextmanager
-    def block(self, head: str, *bound: Var) -> Iterator[None]:
+    def block(self, head: str, *bound: Var, into: list[str] | None = None) -> Iterator[None]:
         self.scopes.append(Scope(bound=set(bound)))
         self.recent = {}
         yield
         inner, self.recent = self.scopes.pop(), {}
-        self.scopes[-1].lines += [f"{head} {{".lstrip(), *(f"  {x}" for x in inner.lines), "}"]
+        lines = self.scopes[-1].lines if into is None else into
+        lines += [f"{head} {{".lstrip(), *(f"  {x}" for x in inner.lines), "}"]
 
     def type_of(self, dtype: DType, vector: bool = False) -> str:
         self.types.add(dtype)

@@ -109,11 +109,12 @@ class _Statements(Expressions):
                 ):
                     self.body(body)
             case ir.If(test, then, otherwise):
-                with self.block(f"if ({self.index(test)})"):
-                    self.body(then)
-                if otherwise:
-                    with self.block("else"):
-                        self.body(otherwise)
+                arms = [(f"if ({self.index(test)})", then), ("else", otherwise)]
+                lines: list[str] = []  # held back, so that no hoisted index parts the arms
+                for head, arm in arms[: 1 + bool(otherwise)]:
+                    with self.block(head, into=lines):
+                        self.body(arm)
+                self.scopes[-1].lines += lines
             case ir.Phase(comment, body):
                 with self.block(f"/* {comment} */"):
                     self.body(body)

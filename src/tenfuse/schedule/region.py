@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from tenfuse.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, product
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, as_index, product
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Apply, InRange, Load, Value, load
 from tenfuse.ir.stages import Kind, Map, Reduce, Scan, Scatter, Sort, indices, unflatten
@@ -169,7 +169,7 @@ class _Renaming:
                 fault = self.first_fault + self.outline.faults.index(node.source)
                 result = InRange(self.visit(node.operand), node.extent, fault)
             elif isinstance(node, Index) and node.variable:
-                result = self.done.get(node.variable, node)
+                result = as_index(self.done.get(node.variable, node))
             else:
                 renamed = tuple(map(self.visit, children))
                 result = node if renamed == children else node.rebuild(*renamed)

@@ -139,7 +139,7 @@ def _new_solver() -> Any:
         raise ResourceError(
             "fusion='exact' needs the HiGHS solver: pip install 'tenfuse[exact]'"
         ) from error
-    solver: Any = highspy.Highs()
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("mip_rel_gap", 0.0)
     # The relaxation is nearly integral, so presolve costs more than it saves.

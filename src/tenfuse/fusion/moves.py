@@ -16,16 +16,18 @@ from tenfuse.fusion.partition import Group, Partition
 
 # A tensor with many readers would otherwise pair each of them with all the others.
 NEAREST_PARTNERS = 6
-MOST_STAGES_MOVED = 3
+# Likewise, a mask would cost a search for cycles through all the layers before each reader.
+NEAR = 16
+MOST_STAGES_MOVED = 2
 
 
 def neighbors(partition: Partition) -> list[tuple[Group, Group]]:
-    """Each (earlier, later) that an edge joins, or that are near and could merge."""
-    pairs = [
-        (producer, consumer)
-        for consumer in partition.ordered()
-        for producer in sorted(partition.predecessors(consumer), key=max, reverse=True)
-    ]
+    """Each (earlier, later) that could merge, or that are near and joined by an edge."""
+    order = partition.ordered()
+    pairs = []
+    for number, consumer in enumerate(order):
+        producers, near = partition.predecessors(consumer), order[max(0, number - NEAR) : number]
+        pairs += [(group, consumer) for group in reversed(near) if group in producers]
     for _, partners in groupby(partition.pairs(), key=lambda pair: pair[1]):
         pairs += islice(partners, NEAREST_PARTNERS)
     return list(dict.fromkeys(pairs))

@@ -92,7 +92,7 @@ def _pieces(check: Check, plan: list[Group]) -> list[list[_Piece]]:
         share.update({stage: alone[stage] * ratio for stage in group})
 
     horizon = max(HORIZON, *map(len, plan))
-    reach = {}
+    reach: dict[int, int] = {}
     for stage in reversed(line):
         found = 1
         for consumer in check.flow.consumers[stage]:
@@ -103,14 +103,14 @@ def _pieces(check: Check, plan: list[Group]) -> list[list[_Piece]]:
     present = set(plan)
     pieces: list[list[_Piece]] = [[] for _ in line]
     for group, seconds in check.passed():
-        places = [place[stage] for stage in group]
+        places = list(map(place.__getitem__, group))
         first = min(places)
         useful = len(group) == 1 or seconds < sum(map(alone.__getitem__, group))
         if group in present or (useful and max(places) - first < horizon):
             members = reached = 0
-            for stage, at in zip(group, places, strict=True):
+            for at in places:
                 members |= 1 << at - first
-                reached |= reach[stage] << at - first
+                reached |= reach[line[at]] << at - first
             excess = seconds - sum(map(share.__getitem__, group))
             pieces[first].append(_Piece(group, members, reached, excess))
     return pieces

@@ -8,8 +8,7 @@ where every merge on the way to it is slower or refused.
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.partition import Dataflow, Group, edges_among
@@ -51,9 +50,18 @@ def line_up(flow: Dataflow, groups: list[Group], *, sides_first: bool) -> list[G
 @dataclass
 class _Run:
     start: int
-    stages: Group = frozenset()
+    pieces: dict[Group, set[str]] = field(
+        default_factory=dict
+    )  # with the tensors that each touches
     idle_stages: int = 0
     idle_reductions: int = 0
+
+    def extend(self, group: Group, touched: set[str]) -> Group:
+        """Add a group, and return the piece that it has become part of."""
+        joined = [piece for piece, theirs in self.pieces.items() if not touched.isdisjoint(theirs)]
+        group = group.union(*joined)
+        self.pieces[group] = touched.union(*map(self.pieces.pop, joined))
+        return group
 
 
 def cheapest_runs(check: Check, line: list[Group]) -> list[Group]:
@@ -63,20 +71,18 @@ def cheapest_runs(check: Check, line: list[Group]) -> list[Group]:
     runs: list[_Run] = []
     for number, group in enumerate(line):
         reductions = sum(not isinstance(stages[stage].kind, Map) for stage in group)
+        touched = check.flow.touched(group)
         runs.append(_Run(number))
         options = []
         for run in runs:
-            run.stages |= group
             run.idle_stages += len(group)
             run.idle_reductions += reductions
-            pieces = check.flow.pieces(run.stages)
-            if any(map(check.plain_refusal, pieces)):
+            if check.plain_refusal(run.extend(group, touched)):
                 run.idle_stages = PATIENCE_STAGES
-                continue
-            options.append((best[run.start][0] + check.seconds(pieces), run, pieces))
-        seconds, winner, pieces = min(options, key=lambda option: option[0])
-        assert seconds < math.inf
-        best.append((seconds, winner.start, pieces))
+            else:
+                options.append((best[run.start][0] + check.seconds(run.pieces), run))
+        seconds, winner = min(options, key=lambda option: option[0])
+        best.append((seconds, winner.start, list(winner.pieces)))
         for run in (winner, runs[-1]):
             run.idle_stages = run.idle_reductions = 0
         runs = [

@@ -17,11 +17,11 @@ from tenfuse.fusion.subgroups import list_groups
 from tenfuse.ir.stages import Map
 
 ROUNDS = 6
-# A smaller gain is rounding.
-GAIN = 1 - 1e-9
-LONGEST_BUNDLE = 8
-SMALL = 10
-LIMIT = 200
+# A round that gains a smaller share than this is the last.
+LEAST_GAIN = 1e-3
+LONGEST_BUNDLE = 16
+# A pair of kernels with so few stages is regrouped in every way, if their sizes sum to no more.
+SMALL_REGION, SMALL_REGION_WORK = 12, 250
 
 
 def search(check: Check) -> Partition:
@@ -37,23 +37,31 @@ def search(check: Check) -> Partition:
         for sides_first in (False, True):
             plan = cheapest_runs(check, line_up(check.flow, plan, sides_first=sides_first))
         plan = recombine(check, plan)
-        if check.seconds(plan) >= before * GAIN:
+        if check.seconds(plan) >= before * (1 - LEAST_GAIN):
             break
     return Partition(check.flow, plan)
 
 
 def _bundle(check: Check, line: list[Group]) -> list[Group]:
-    """Join each map to the stage before it, if it is its only reader, for fewer cuts to try."""
-    bundles: list[Group] = []
-    for single in line:
-        [stage] = single
-        if bundles and check.max_ops is None and isinstance(check.program.stages[stage].kind, Map):
-            last = bundles[-1]
-            private = check.flow.consumers[max(last)] == [stage] and len(last) < LONGEST_BUNDLE
-            if private and check.seconds([last | single]) < check.seconds([last, single]):
-                bundles[-1] |= single
-                continue
-        bundles.append(single)
+    """Join stages where a cut is unlikely to pay, for fewer runs to assess. Moves may undo this.
+
+    A contraction decides the shape of a tile, so it starts a bundle and takes only its epilogue.
+    """
+    stages, flow = check.program.stages, check.flow
+    if check.max_ops is not None:
+        return line
+    bundles = line[:1]
+    for single in line[1:]:
+        [stage], last = single, bundles[-1]
+        if stages[min(last)].factors:
+            follows = isinstance(stages[stage].kind, Map) and flow.consumers[max(last)] == [stage]
+        else:
+            follows = not stages[stage].factors and not last.isdisjoint(flow.producers[stage])
+        short = len(last) < LONGEST_BUNDLE
+        if follows and short and check.seconds([last | single]) < check.seconds([last, single]):
+            bundles[-1] |= single
+        else:
+            bundles.append(single)
     return bundles
 
 
@@ -65,11 +73,11 @@ def _move_borders(
         if pair in settled or pair[0] not in partition or pair[1] not in partition:
             continue
         region = frozenset().union(*pair, *partition.between(pair))
-        if len(region) <= SMALL:
-            for g in list_groups(check, region, LIMIT) or ():
-                check.verdict(g)
+        if len(region) <= SMALL_REGION:
+            for group in list_groups(check, region, SMALL_REGION_WORK) or ():
+                check.verdict(group)  # for `recombine` to choose from
         best = min(moves(check, partition, *pair), key=check.seconds, default=pair)
-        if check.seconds(best) < check.seconds(pair) * GAIN:
+        if check.seconds(best) < check.seconds(pair):
             partition.replace(pair, best)
         else:
             settled.add(pair)

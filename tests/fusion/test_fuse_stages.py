@@ -1,0 +1,99 @@
+"""The policies through the real lowering, scheduler and cost model."""
+
+import statistics
+import time
+
+import pytest
+from support.toy_stages import every_plan
+
+from benchmarks.graphs import random_program, transformer
+from benchmarks.policies import excess_over_exact, fuse
+from tenfuse.dtypes import DType
+from tenfuse.expr import Op
+from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.primitives import cast, elementwise
+from tenfuse.fusion.greedy import comparable_sizes, ranked_pairs
+from tenfuse.fusion.partition import Partition
+from tenfuse.options import Options
+from tenfuse.pipeline import to_stages
+
+
+def fused(graph, policy, **options):
+    options = Options(policy, **options)
+    fusion = fuse(to_stages(graph, options), options)
+    fusion.verify()
+    return fusion
+
+
+def chain(steps, rows):
+    builder = Builder()
+    x = builder.input("x", DType.FLOAT32, (rows, 4096))
+    for name, step in zip("ABCD", steps, strict=True):
+        with builder.operator(name, step.name):
+            x = cast(x, step) if isinstance(step, DType) else elementwise(step, x)
+    return builder.finish({"y": x})
+
+
+def spelled(fusion, groups=None):
+    return ["".join(fusion.check.names(group)) for group in groups or fusion.groups]
+
+
+@pytest.mark.parametrize(
+    ("steps", "order", "capped"),
+    [
+        ((Op.EXP, Op.SQRT, Op.TANH, Op.ERF), ["AB", "BC", "CD"], ["ABC", "D"]),
+        ((Op.EXP, DType.FLOAT16, DType.FLOAT64, Op.SQRT), ["CD", "AB", "BC"], ["AB", "CD"]),
+    ],
+)
+def test_greedy_on_a_chain(steps, order, capped):
+    graph = chain(steps, "n")
+    fusion = fused(graph, "greedy")
+    pairs = ranked_pairs(Partition(fusion.check.flow), comparable_sizes(fusion.check.program))
+    assert spelled(fusion, [first | second for first, second in pairs]) == order
+    assert spelled(fusion) == ["ABCD"]
+    assert spelled(fused(graph, "greedy", max_ops=3)) == capped
+    assert spelled(fused(graph, "none")) == ["A", "B", "C", "D"]
+
+
+def test_search_and_exact_cut_a_chain_where_it_is_narrow():
+    graph = chain((DType.FLOAT16, DType.FLOAT32, Op.EXP, Op.SQRT), 4096)
+    assert spelled(fused(graph, "greedy", max_ops=2)) == ["A", "BC", "D"]
+    assert spelled(fused(graph, "search", max_ops=2)) == ["AB", "CD"]
+    exact = fused(graph, "exact", max_ops=2)
+    assert (spelled(exact), exact.proven) == (["AB", "CD"], True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_exact_agrees_with_brute_force(seed):
+    fusion = fused(random_program(seed, 5), "exact", max_ops=(2, 3, None)[seed % 3])
+    assert fusion.proven is True
+    best = min(map(fusion.check.seconds, every_plan(fusion.check)))
+    assert fusion.seconds == pytest.approx(best, rel=1e-9)
+
+
+def test_a_mask_that_every_layer_reads_splits_no_attention():
+    fusion = fused(transformer(3), "search")
+    kinds = [[name.split("_")[0] for name in fusion.check.names(g)] for g in fusion.groups]
+    attentions = [each for each in kinds if "Softmax" in each]
+    assert len(attentions) == 3
+    assert all(each.count("MatMul") >= 2 for each in attentions)
+
+
+@pytest.mark.slow
+def test_search_is_within_a_hundredth_of_exact_where_greedy_is_not():
+    greedy, search, proven = zip(*map(excess_over_exact, range(200)), strict=True)
+    assert all(proven)
+    assert all(-1e-9 <= found <= first + 1e-9 for first, found in zip(greedy, search, strict=True))
+    assert statistics.mean(search) < 0.01
+    assert sum(excess >= 0.05 for excess in greedy) >= 50
+
+
+@pytest.mark.slow
+def test_ten_times_the_operators_fuse_in_about_ten_times_the_time():
+    def seconds(layers):
+        program = to_stages(transformer(layers, width=32), Options())
+        start = time.process_time()
+        fuse(program, Options())
+        return time.process_time() - start
+
+    assert seconds(455) < 15 * seconds(45)

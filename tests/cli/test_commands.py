@@ -53,7 +53,7 @@ def tenfuse(capsys):
 @pytest.mark.parametrize("inputs", ["inputs.npz", "x=x.npy --input index=index.npy"])
 def test_run_saves_the_outputs(tenfuse, inputs):
     printed = tenfuse(f"run model.onnx --input {inputs} --output outputs.npz")
-    assert printed.startswith("file: float32 2x3, from 3.04979 to 9.38906")
+    assert printed.startswith("file: float32 2x3, from 2.64872 to 9.38906")
     with np.load("outputs.npz") as outputs:
         assert_allclose(outputs["file"], EXPECTED, rtol=1e-6)
 

@@ -189,8 +189,7 @@ class Index(Node):
         """What one step of `var` adds, if that is always the same."""
         if var not in self.variables:
             return ZERO
-        step, rest = self.split(var)
-        return None if var in step.variables or var in rest.variables else step
+        return _stride(self, var)
 
     def __add__(self, other: Size) -> Index:
         return _add(self, as_index(other))
@@ -283,6 +282,12 @@ def _multiply(a: Index, b: Index) -> Index:
             monomial = tuple(sorted(factors, key=lambda atom: atom.order))
             terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
     return from_terms(terms)
+
+
+@lru_cache(maxsize=1 << 16)
+def _stride(index: Index, var: Var) -> Index | None:
+    step, rest = index.split(var)
+    return None if var in step.variables or var in rest.variables else step
 
 
 def _without(monomial: Monomial, atom: Atom) -> Monomial:

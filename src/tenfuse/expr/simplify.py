@@ -26,6 +26,7 @@ from tenfuse.expr.index import (
     constant,
     from_terms,
 )
+from tenfuse.expr.node import substitute
 
 _PROOF_DEPTH = 14
 _PROOF_TERMS = 24
@@ -79,6 +80,26 @@ def exact_quotient(a: Index, b: Index) -> Index | None:
     return quotient if remainder is ZERO else None
 
 
+def given(test: Index, index: Index) -> Index:
+    """`index` where `test` holds, without the divisions that its bounds on a variable settle."""
+    for var in sorted(index.variables & test.variables, key=str):
+        if len(test.terms) != 1 or not any(isinstance(atom, Div) for atom in index.atoms):
+            break
+        start, end = 0, None if var.extent is None else var.extent.value
+        for bound in (atom.operand for atom in test.atoms if isinstance(atom, Positive)):
+            step, rest = (part.value for part in bound.split(var))
+            if step == 1 and rest is not None:
+                start = max(start, 1 - rest)
+            elif step == -1 and rest is not None:
+                end = rest if end is None else min(end, rest)
+        if end is not None and start < end:
+            narrow = Var("given", constant(end - start))
+            simpler = substitute(index, {var: narrow.index + start})
+            if not any(isinstance(x, Div) and narrow in x.variables for x in simpler.atoms):
+                index = substitute(simpler, {narrow: var.index - start})
+    return index
+
+
 def positive(operand: Index) -> Index:
     if at_most(1, operand):
         return ONE
@@ -130,9 +151,11 @@ def _cancel_factor(a: Index, b: Index) -> Index | None:
 
 
 def _join_divisions(a: Index, b: Index) -> Index | None:
-    """(x // c) // b == x // (c * b)."""
-    if len(a.atoms) == 1 and isinstance(inner := a.atoms[0], Div) and inner.index is a:
-        return divide(inner.dividend, inner.divisor * b)
+    """(x // c + k) // b == (x + k * c) // (c * b)."""
+    if len(a.atoms) == 1 and isinstance(inner := a.atoms[0], Div):
+        added = a - inner.index
+        if added.value is not None:
+            return divide(inner.dividend + added * inner.divisor, inner.divisor * b)
     return None
 
 

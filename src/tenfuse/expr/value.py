@@ -16,6 +16,7 @@ from tenfuse.dtypes import Array, DType, Scalar
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
 from tenfuse.expr.node import Node, rewrite, walk
 from tenfuse.expr.operators import COMPARISONS, Op, convert
+from tenfuse.expr.simplify import given
 
 
 class Value(Node):
@@ -167,7 +168,11 @@ def const(number: Scalar | Array, dtype: DType) -> Const:
 
 
 def load(dtype: DType, buffer: str, index: tuple[Index, ...], guard: Index = ONE) -> Value:
-    return const(0, dtype) if guard is ZERO else Load(dtype, buffer, index, guard)
+    if guard is ZERO:
+        return const(0, dtype)
+    return Load(
+        dtype, buffer, index if guard is ONE else tuple(given(guard, i) for i in index), guard
+    )
 
 
 def from_index(index: Index, dtype: DType = DType.INT64) -> Value:

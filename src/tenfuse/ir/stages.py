@@ -27,7 +27,7 @@ from tenfuse.expr import (
     substitute,
     total,
 )
-from tenfuse.expr.value import Apply, Load, Value
+from tenfuse.expr.value import Apply, Load, Value, load
 from tenfuse.ir.signature import Signature, expect
 
 
@@ -161,7 +161,7 @@ class Stage:
 
         def rule(node: object) -> Value | None:
             if isinstance(node, Load) and node.buffer == tensor:
-                return Load(node.dtype, tensor, change(node.index), node.guard)
+                return load(node.dtype, tensor, change(node.index), node.guard)
             return None
 
         return self.transform(lambda value: rewrite(value, rule))
@@ -256,8 +256,8 @@ class Stages:
             expect(ONE not in stage.shape, f"{stage.name} has an axis of extent 1")
             expect(stage.body.variables <= known, f"{stage.name} uses an unbound variable")
             expect(all(name in ranks for name in stage.reads), f"{stage.name} reads too early")
-            for load in stage.loads:
-                expect(ranks[load.buffer] == len(load.index), f"{load} has the wrong rank")
+            for read in stage.loads:
+                expect(ranks[read.buffer] == len(read.index), f"{read} has the wrong rank")
             ranks[stage.name] = len(stage.axes)
         filled = {home.buffer for home in self.homes.values()}
         for number in range(len(self.signature.outputs)):

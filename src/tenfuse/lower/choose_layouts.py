@@ -82,7 +82,7 @@ def _strides(load: Load, stages: Mapping[str, Stage], sizes: Mapping[Var, int]) 
     strides: dict[Var, int] = {}
     for position, index in enumerate(load.index):
         for monomial, coefficient in index.terms:
-            fixed = tuple(atom for atom in monomial if atom.variables <= sizes.keys())
+            fixed = tuple(atom for atom in monomial if isinstance(atom, Var) and atom in sizes)
             step = abs(Index(((fixed, coefficient),)).evaluate(sizes))
             for variable in frozenset[Var]().union(*(atom.variables for atom in monomial)):
                 stride = step * math.prod(dims[position + 1 :])

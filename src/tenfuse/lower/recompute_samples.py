@@ -38,6 +38,7 @@ def _sampled(stage: Stage, stages: dict[str, Stage], program: Stages) -> tuple[L
         if (
             0 < program.iterations(stage) * _FEWER <= program.iterations(producer)
             and any(x.guard.value == 1 for x in producer.loads)
+            and not any(isinstance(x, InRange) for x in walk(producer.body))
             and sum(1 for _ in walk(stage.body)) < _LARGEST_BODY
         ):
             return load, producer

@@ -22,7 +22,10 @@ def split_axes(program: Stages) -> Stages:
     while pending:
         name, _ = pending.popitem()
         for owner, axis, factor in _wishes(stages[name], stages):
-            if not _can_split(owner, axis, factor):
+            readers = (stages[program.stages[n].name] for n in program.readers[owner.name])
+            if not _can_split(owner, axis, factor) or any(
+                _slides(x, owner, axis, factor) for x in readers
+            ):
                 continue
             stages[owner.name] = split_axis(owner, axis, factor)
             pending |= dict.fromkeys([name, owner.name])
@@ -87,6 +90,14 @@ def _can_split(stage: Stage, axis: Var, factor: Index) -> bool:
         return False
     rest = exact_quotient(extent(axis), factor)
     return not _varies(factor) and rest not in (None, ZERO, ONE)
+
+
+def _slides(reader: Stage, owner: Stage, axis: Var, factor: Index) -> bool:
+    """Whether the reader sums over windows of the axis, which a split would cut through."""
+    if axis not in owner.axes or not reader.inner_axes:
+        return False
+    reads = (x.index[owner.axes.index(axis)] for x in reader.loads if x.buffer == owner.name)
+    return any(x.variable is None and not set(x.atoms) >= set((x // factor).atoms) for x in reads)
 
 
 def _varies(index: Index) -> bool:

@@ -1,0 +1,92 @@
+"""The passes, in order.
+
+With TENFUSE_VERIFY set, each pass's result is verified. With TENFUSE_DUMP set to a folder, each
+is also written there.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tenfuse.artifact import Artifact
+from tenfuse.codegen.generate_c import Code, generate_c, make_artifact
+from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
+from tenfuse.ir.graph import Graph
+from tenfuse.ir.loops import Loops
+from tenfuse.ir.signature import BrokenIR
+from tenfuse.ir.stages import Stages
+from tenfuse.lower.choose_layouts import choose_layouts
+from tenfuse.lower.hoist_scales import hoist_scales
+from tenfuse.lower.lower_graph import lower_graph
+from tenfuse.lower.place_results import place_results
+from tenfuse.lower.recompute_samples import recompute_samples
+from tenfuse.lower.split_axes import split_axes
+from tenfuse.lower.split_reductions import split_reductions
+from tenfuse.memory.plan_memory import plan_memory
+from tenfuse.optimize.fold_constants import fold_constants
+from tenfuse.optimize.simplify_graph import simplify_graph
+from tenfuse.options import Options
+from tenfuse.schedule.schedule_groups import schedule_groups
+from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.target import Target, default_threads
+from tenfuse.timing import DeviceTimer
+
+IR = TypeVar("IR", Graph, Stages, Fusion, Loops)
+
+_log = logging.getLogger("tenfuse")
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """The artifact, and what a report needs to say how it came about."""
+
+    artifact: Artifact
+    program: Stages
+    scheduler: Scheduler
+    fusion: Fusion
+    loops: Loops
+    code: Code
+
+
+def to_stages(graph: Graph, options: Options) -> Stages:
+    graph = run(fold_constants, graph)
+    graph = run(simplify_graph, graph)
+    program = run(lower_graph, graph)
+    if options.fusion not in ("none", "greedy") and options.max_ops is None:
+        program = run(recompute_samples, program)
+        program = run(hoist_scales, program)
+    program = run(split_reductions, program)
+    program = run(split_axes, program)
+    program = run(choose_layouts, program)
+    return run(place_results, program, options)
+
+
+def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
+    threads = options.threads or default_threads()
+    program = to_stages(graph, options)
+    scheduler = Scheduler(program, target, options, threads)
+    fusion = run(fuse_stages, program, scheduler, options, DeviceTimer(scheduler))
+    loops = run(schedule_groups, fusion.groups, scheduler)
+    loops = run(plan_memory, loops, options.memory, threads)
+    code = generate_c(loops, target)
+    _log.info("building %d kernels", len(loops.kernels))
+    return Compiled(make_artifact(loops, code, target), program, scheduler, fusion, loops, code)
+
+
+def run(step: Callable[..., IR], *arguments: Any) -> IR:
+    _log.info(step.__name__.replace("_", " "))
+    result = step(*arguments)
+    if folder := os.environ.get("TENFUSE_DUMP"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{step.__name__}.txt").write_text(f"{result}\n", encoding="utf-8")
+    if os.environ.get("TENFUSE_VERIFY"):
+        try:
+            result.verify()
+        except BrokenIR as finding:
+            raise BrokenIR(f"after {step.__name__}: {finding}") from finding
+    return result

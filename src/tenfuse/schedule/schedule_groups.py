@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tenfuse import expr
-from tenfuse.artifact import ALIGNMENT, aligned_empty
-from tenfuse.dtypes import Array
 from tenfuse.expr.value import Apply
 from tenfuse.ir.loops import Kernel, Launch, Loops
 from tenfuse.ir.memory import Block
@@ -17,7 +13,7 @@ from tenfuse.ir.stages import Join, Reduce, Stage, extent
 from tenfuse.schedule.emit.kernel import Variant, emit_kernel
 from tenfuse.schedule.plan_region import Choice, plan_region
 from tenfuse.schedule.scheduler import Scheduler, Wiring
-from tenfuse.schedule.weights import Packing
+from tenfuse.schedule.weights import Packing, lay_out
 
 # With fewer than this on the lanes that a plan forces, another plan takes over.
 _FEW = 4
@@ -27,7 +23,7 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
     program = scheduler.program
     kernels: dict[object, tuple[Kernel, list[Packing]]] = {}
     packed: dict[tuple[str, Packing], str] = {}
-    weights: dict[str, Array] = {}
+    layouts: dict[str, tuple[str, Packing | None]] = {}
     launches = []
     for group in groups:
         if isinstance(program.stages[min(group)].kind, Join):
@@ -39,21 +35,18 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
         kernel, packings = kernels[wiring.key]
         plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
         buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
-        for name in buffers:
-            if name in program.constants and name not in weights:
-                weights[name] = _aligned(program.constants[name])
+        layouts |= {name: (name, None) for name in buffers if name in program.constants}
         for packing in packings:
             weight = wiring.outlines[packing.stage].weight
             assert weight
             constant, key = weight.load.buffer, replace(packing, stage=0, axes=())
             buffers.append(packed.setdefault((constant, key), f"{constant}_packed{len(packed)}"))
-            if buffers[-1] not in weights:
-                weights[buffers[-1]] = packing.pack(program.constants[constant])
+            layouts[buffers[-1]] = constant, packing
         faults = tuple(source for outline in wiring.outlines for source in outline.faults)
         launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
     used = dict.fromkeys(name for launch in launches for name in launch.buffers)
     blocks = tuple(Block(name, program.bytes[name]) for name in used if name in program.position)
-    return Loops(program.signature, tuple(launches), weights, blocks)
+    return Loops(program.signature, tuple(launches), lay_out(layouts, program.constants), blocks)
 
 
 def _variants(wiring: Wiring, scheduler: Scheduler) -> list[Variant]:
@@ -82,11 +75,3 @@ def _title(stages: Sequence[Stage]) -> str:
         else:
             words.append(stage.body.op.value if len(stage.kind.__dict__) == 0 else "scan")
     return "_".join(list(dict.fromkeys(words))[:5])
-
-
-def _aligned(array: Array) -> Array:
-    if array.ctypes.data % ALIGNMENT == 0:
-        return array
-    copy = aligned_empty(array.shape, array.dtype)
-    np.copyto(copy, array)
-    return copy

@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from tenfuse.artifact import aligned_empty
+from tenfuse.artifact import ALIGNMENT, aligned_empty
 from tenfuse.dtypes import Array, DType
 from tenfuse.expr import Index, Var, constant
 from tenfuse.ir.stages import flatten
@@ -52,7 +53,7 @@ class Packing:
         index[self.lane], within = index[self.lane] // self.width, index[self.lane] % self.width
         return flatten((*index, within), tuple(map(constant, self.shape)))
 
-    def pack(self, flat: Array) -> Array:
+    def pack(self, flat: Array, into: Array) -> None:
         runs = [run for each in self.runs for run in each]
         view = np.lib.stride_tricks.as_strided(
             flat[self.offset :],
@@ -61,11 +62,29 @@ class Packing:
             writeable=False,
         )
         plain = np.moveaxis(view.reshape(self.lengths), self.lane, -1)
-        packed = aligned_empty(self.shape, flat.dtype)
+        packed = into.reshape(self.shape)
         for number, panel in enumerate(np.moveaxis(packed, self.lane, 0)):
             part = plain[..., number * self.width :][..., : self.width]
             panel[..., : part.shape[-1]], panel[..., part.shape[-1] :] = part, 0
-        return packed.reshape(-1)
+
+
+def lay_out(
+    layouts: Mapping[str, tuple[str, Packing | None]], constants: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Each weight from its constant. They share one allocation, which can then have huge pages."""
+    sizes = [
+        constants[name].itemsize * (math.prod(packing.shape) if packing else constants[name].size)
+        for name, packing in layouts.values()
+    ]
+    starts = list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
+    memory, weights = aligned_empty((starts[-1],), np.dtype(np.uint8)), {}
+    for (weight, (name, packing)), start, size in zip(layouts.items(), starts, sizes, strict=False):
+        weights[weight] = memory[start : start + size].view(constants[name].dtype)
+        if packing:
+            packing.pack(constants[name], weights[weight])
+        else:
+            weights[weight][:] = constants[name]
+    return weights
 
 
 def packing_for(view: WeightView, nest: Nest, lanes: int) -> Packing:

@@ -112,3 +112,8 @@ class Geglu(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         value, gate = x.chunk(2, -1)
         return value * functional.gelu(gate)
+
+
+class NearestNeighbor(nn.Module):
+    def forward(self, queries: Tensor, points: Tensor) -> Tensor:
+        return ((queries[:, None, :] - points[None, :, :]) ** 2).sum(-1).argmin(1)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import frontends
 from benchmarks.workloads import Feeds, Network, Published, Workload, onnx_path
 
 THREADS = 2
@@ -21,7 +22,14 @@ PACKAGES = {
     "onnxruntime": "onnxruntime",
     "openvino": "openvino",
     "inductor": "torch",
+    "eager": "torch",
+    "tenfuse-torch": "tenfuse",
+    "numpy": "numpy",
+    "jax": "jax",
+    "tenfuse-jit": "tenfuse",
 }
+_TAKE_TORCH = ("inductor", "eager", "tenfuse-torch")
+_TAKE_NUMPY = ("numpy", "jax", "tenfuse-jit")
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Engine:
     @staticmethod
     def parse(label: str) -> Engine:
         kind, *settings = label.split(":")
-        if kind not in PACKAGES or (settings and kind != "tenfuse"):
+        if kind not in PACKAGES or (settings and PACKAGES[kind] != "tenfuse"):
             raise ValueError(label)
         pairs = (setting.split("=") for setting in settings)
         return Engine(
@@ -45,7 +53,9 @@ class Engine:
     def can_run(self, workload: Workload) -> bool:
         quantized = isinstance(workload.source, Network) and workload.source.quantized
         onnx_only = quantized or isinstance(workload.source, Published)
-        return not (onnx_only and self.kind == "inductor")
+        if self.kind in _TAKE_NUMPY:
+            return frontends.has_numpy_version(workload)
+        return not (onnx_only and self.kind in _TAKE_TORCH)
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,7 @@ def prepare(engine: Engine, workload: Workload, fixed_shapes: bool) -> Compile:
         case "openvino":
             return _openvino(workload, fixed_shapes)
         case _:
-            return _inductor(workload, fixed_shapes)
+            return _frontend(engine, workload, fixed_shapes)
 
 
 def _tenfuse(workload: Workload, options: Mapping[str, Any]) -> Compile:
@@ -124,22 +134,14 @@ def _openvino(workload: Workload, fixed_shapes: bool) -> Compile:
     return build
 
 
-def _inductor(workload: Workload, fixed_shapes: bool) -> Compile:
-    import torch
-
-    from benchmarks.sources import torch_module
-
-    torch.set_num_threads(THREADS)
-    torch.set_grad_enabled(False)
-    module = torch_module(workload.source)
-
-    def build() -> Loaded:
-        compiled = torch.compile(module, dynamic=not fixed_shapes, options={"freezing": True})
-
-        def run(feeds: Feeds) -> list[np.ndarray]:
-            results = compiled(*map(torch.from_numpy, feeds.values()))
-            return [item.numpy() for item in (results if isinstance(results, tuple) else [results])]
-
-        return Loaded(run)
-
-    return build
+def _frontend(engine: Engine, workload: Workload, fixed_shapes: bool) -> Compile:
+    options = {"threads": THREADS, **engine.options}
+    if engine.kind in _TAKE_NUMPY:
+        build = frontends.numpy_engine(engine.kind, workload, options)
+    else:
+        settings = {
+            "inductor": {"dynamic": not fixed_shapes, "options": {"freezing": True}},
+            "tenfuse-torch": {"backend": "tenfuse", "options": options},
+        }
+        build = frontends.torch_engine(workload, THREADS, **settings.get(engine.kind, {}))
+    return lambda: Loaded(build())

@@ -176,6 +176,12 @@ _HELD_OUT = (
     Chain("geglu", _alike("x", 1500, 5120)),
 )
 
+_SEARCH = Chain(
+    "nearest_neighbor",
+    (Input("queries", (512, 32)), Input("points", (4096, 32))),
+    flops=3 * 512 * 4096 * 32,
+)
+
 _TEXT = (
     Input("input_ids", ("batch", "sequence"), partial(_integers, 1000, 30000)),
     Input("attention_mask", ("batch", "sequence"), partial(_integers, 1, 2)),
@@ -272,7 +278,7 @@ _PUBLISHED = (
 )
 
 SOURCES: dict[str, Source] = {
-    item.name: item for item in (*_CHAINS, *_HELD_OUT, *_NETWORKS, *_PUBLISHED)
+    item.name: item for item in (*_CHAINS, *_HELD_OUT, _SEARCH, *_NETWORKS, *_PUBLISHED)
 }
 
 
@@ -283,6 +289,7 @@ def at(name: str, batch: int, sequence: int) -> Workload:
 GROUPS: dict[str, tuple[Workload, ...]] = {
     "chains": tuple(map(Workload, _CHAINS)),
     "held-out": tuple(map(Workload, _HELD_OUT)),
+    "search": (Workload(_SEARCH),),
     "models": (
         at("minilm", 1, 16),
         at("minilm", 1, 128),

@@ -41,7 +41,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """`options` are those of `tenfuse.compile`, and `freeze`. Inductor's modes change nothing."""
-    given = dict(options or {})
+    given = {"threads": torch.get_num_threads(), **(options or {})}
     freeze, settings = given.pop("freeze", True), Settings.of(given)
     values = (
         node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"

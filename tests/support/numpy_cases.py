@@ -40,7 +40,7 @@ np.pad(y, 1), np.pad(y, ((1, 0), (0, 2)), constant_values=(3, 4)), np.pad(v, 9, 
 np.pad(y, (1, 2), "edge"), np.pad(y, 2, "wrap"), np.diff(x, 2), np.diff(m, axis=0)
 np.tril(x), np.triu(y, 1), np.tril(m, -1), np.lib.stride_tricks.sliding_window_view(y, 2, 1).sum(-1)
 np.zeros_like(x), np.ones_like(i, float, shape=(2, v.size)), np.full_like(i, 2.7)
-np.zeros(v.shape, like=v)
+np.zeros(3, like=v), np.full(v.shape, 2, like=v)
 np.arange(v.size, like=v), np.arange(v.size, -3, -2, dtype=np.float32, like=v), np.ones(3, like=v)
 x[0], x[-1, 1], x[1, 1, 1], x[1, 1, 1, ...], x[..., None], x[None, :, -1, None], x[()]
 x[1:], x[:-1, ::2], x[::-1], x[..., -2::-2], x[:, 100:], x[-100:2], x[1 : x.shape[0] - 1]

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from tenfuse.dtypes import DType
 from tenfuse.errors import Error
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.torch.sizes import free_dim, numbers_in
@@ -40,6 +41,10 @@ class Segment:
 def refusals(graph: Graph) -> dict[Node, str]:
     """The nodes that cannot be translated, each with the reason. Trying is the only test."""
     translator, refused = Translator(Builder()), {}
+    for spelled in _origins(graph):
+        translator.sizes.symbols[spelled] = translator.builder.input("", DType.BOOL, [None]).shape[
+            0
+        ]
     # Only these can tell how torch laid out a tensor with gaps, which a segment does not copy.
     reads_storage = any("as_strided" in str(node.target) for node in graph.nodes)
     for node in graph.nodes:
@@ -60,6 +65,17 @@ def refusals(graph: Graph) -> dict[Node, str]:
     return refused
 
 
+def _origins(graph: Graph) -> dict[Any, tuple[Node, int | None, torch.SymInt]]:
+    """For each integer symbol, the first node that has it as its value, or as an axis's size."""
+    origins: dict[Any, tuple[Node, int | None, torch.SymInt]] = {}
+    for node in graph.nodes:
+        value = value_of(node)
+        for axis, size in enumerate(value.shape) if torch.is_tensor(value) else [(None, value)]:
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                origins.setdefault(size.node.expr, (node, axis, size))
+    return origins
+
+
 def _owns_gaps(node: Node) -> bool:
     value = value_of(node)
     if not isinstance(value, torch.Tensor) or _is_view(node):
@@ -69,10 +85,6 @@ def _owns_gaps(node: Node) -> bool:
 
 def _stand_in(translator: Translator, node: Node, value: Any) -> None:
     """Let later nodes read what torch will compute, as far as they can."""
-    for spelled in numbers_in(value):
-        if spelled.is_Symbol and spelled.is_integer:
-            size = translator.builder.input("", dtype_of(torch.int64), [None]).shape[0]
-            translator.sizes.symbols.setdefault(spelled, size)
     if isinstance(value, torch.Tensor):
         try:
             tensor = translator.builder.input(
@@ -126,14 +138,7 @@ class _Cutter:
         self._copies: dict[Node, Node] = {}
         self._open: dict[Node, None] = {}
         self._order = {node: position for position, node in enumerate(source.nodes)}
-        # For each symbol, the first node that has it as its value or as a size.
-        self._origins: dict[Any, tuple[Node, int | None, torch.SymInt]] = {}
-        for node in source.nodes:
-            value = value_of(node)
-            sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
-            for axis, size in sizes:
-                if isinstance(size, torch.SymInt):
-                    self._origins.setdefault(size.node.expr, (node, axis, size))
+        self._origins = _origins(source)
 
     def place(self, node: Node) -> None:
         if self._on_demand(node) or node in self._open:

@@ -71,7 +71,7 @@ _DEFAULTS: dict[str, Callable[..., Tensor]] = {
 }
 _OF_TWO: dict[str, Callable[..., Tensor]] = {
     "mul": _multiply,
-    "div": operator.truediv,
+    **dict.fromkeys(("div", "true_divide"), operator.truediv),
     "fmod": partial(elementwise, Op.REM),
     "remainder": arithmetic.floor_mod,
     "copysign": scalar_math.copy_sign,

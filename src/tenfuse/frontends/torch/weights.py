@@ -41,9 +41,9 @@ class _Snapshot(Generic[Built]):
         self.versions = list(map(_version, weights))
         self.samples = list(map(_sample, weights))
         self.contents = list(map(np.ndarray.tobytes, self.samples))
-        self.references = [weakref.ref(weight, self._drop) for weight in weights]
+        self.references = [weakref.ref(weight, self.drop) for weight in weights]
 
-    def _drop(self, _: object) -> None:
+    def drop(self, _: object = None) -> None:
         self.built, self.samples = None, []
 
     def holds_for(self, weights: Sequence[torch.Tensor]) -> bool:
@@ -92,6 +92,8 @@ class Frozen(Generic[Built]):
         positions, snapshots = self._state
         changed = {key: each.changed() for key, each in snapshots.items()}
         self._changes.update({positions[n] for numbers in changed.values() for n in numbers})
+        for key in filter(changed.get, changed):
+            snapshots[key].drop()  # Before its successor takes as much memory again.
         snapshots = {key: each for key, each in snapshots.items() if not changed[key]}
         kept = [
             position

@@ -6,9 +6,9 @@ Every index is clamped before it is used, so no coordinate, NaN included, reads 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import numpy as np
 
 from tenfuse import expr
 from tenfuse.dtypes import DType
@@ -38,15 +38,11 @@ from tenfuse.frontends.primitives import (
 from tenfuse.frontends.tensor import Tensor
 
 PADDINGS = ("zeros", "border", "reflection")
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 # Coordinates are held within this, so that they convert to integers.
 _FAR = 2.0**40
 # Adaptive samples are over half a pixel apart, so no more than these lie within 1 of a pixel.
 _SAMPLES_NEAR_A_PIXEL = 6
-
-
-class _Tap(NamedTuple):
-    place: Tensor
-    weight: Tensor | None
 
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, *, corners: bool) -> Tensor:
@@ -61,8 +57,8 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, *, corners: bo
         place = share / 2.0 * (size - 1) if corners else (share * size - 1.0) / 2.0
         places.append(views.reshape(place, views.with_dim(shape, 1, 1)))
     leading = [views.positions(x.builder, shape, axis) for axis in (0, 1)]
-    terms = _terms(working(x, Filter(mode)), leading, places, mode, padding, corners)
-    return restored(functools.reduce(Tensor.__add__, terms), x.dtype)
+    y = _sample(working(x, Filter(mode)), leading, places, mode, padding, corners=corners)
+    return restored(y, x.dtype)
 
 
 def affine_grid(theta: Tensor, space: Sequence[Size], *, corners: bool) -> Tensor:
@@ -96,8 +92,7 @@ def roi_align(
         inside = inside & (place >= -1) & (place <= x.shape[2 + axis])
     places = [clip(place, 0, size - 1) for place, size in zip(places, x.shape[2:], strict=True)]
     leading = [along(images, 0, 6), along(builder.iota(x.shape[1]), 1, 6)]
-    terms = _terms(widen(x), leading, places, "linear", "border", False)
-    value = functools.reduce(functools.partial(elementwise, combiner), terms)
+    value = _sample(widen(x), leading, places, "linear", "border", combiner=combiner)
     total = reduce(combiner, where(inside, value, 0.0), [4, 5])
     return cast(total / samples**2 if combiner is Op.ADD else total, x.dtype)
 
@@ -150,8 +145,7 @@ def deformable_convolve(
         for axis, slide in enumerate(slides)
     ]
     leading = [views.positions(builder, shape, axis) for axis in range(3)]
-    terms = _terms(grouped, leading, places, "linear", "zeros", False)
-    patches = functools.reduce(Tensor.__add__, terms)
+    patches = _sample(grouped, leading, places, "linear", "zeros")
     patches = patches if mask is None else patches * taps_last(mask, 1)
     patches = views.reshape(patches, (*x.shape[:2], *space, *taps))
     return cast(convolve_windows(patches, widen(weights), bias, groups), x.dtype)
@@ -185,43 +179,37 @@ def _window_places(
     return [windows(views.positions(builder, padded, axis), bare) for axis in range(len(space))]
 
 
-def _terms(
+def _sample(
     x: Tensor,
     leading: Sequence[Tensor],
     places: Sequence[Tensor],
     mode: str,
     padding: str,
-    corners: bool,
-) -> list[Tensor]:
-    """The weighted pixels around `places`, whose sum is the sample."""
-    terms, sizes = [], x.shape[len(leading) :]
-    for taps in itertools.product(*(_taps(place, mode) for place in places)):
-        pairs = list(zip((tap.place for tap in taps), sizes, strict=True))
-        folded = [
-            (_reflected(*p, corners) if padding == "reflection" else p[0], p[1]) for p in pairs
-        ]
-        term = gather(x, [*leading, *(clip(place, 0, size - 1) for place, size in folded)])
-        if weights := [cast(tap.weight, x.dtype) for tap in taps if tap.weight is not None]:
-            term = term * functools.reduce(Tensor.__mul__, weights)
-        if padding == "zeros":
-            inside = ((place >= 0) & (place < size) for place, size in pairs)
-            term = where(functools.reduce(Tensor.__and__, inside), term, 0)
-        terms.append(term)
-    return terms
-
-
-def _taps(place: Tensor, mode: str) -> list[_Tap]:
-    place = clip(place, -_FAR, _FAR)
-    if mode == "nearest":
-        return [_Tap(cast(elementwise(Op.ROUND, place), DType.INT64), None)]
-    floor = elementwise(Op.FLOOR, place)
-    base, fraction = cast(floor, DType.INT64), place - floor
-    if mode == "linear":
-        return [_Tap(base, 1.0 - fraction), _Tap(base + 1, fraction)]
-    return [
-        _Tap(base + step, cubic_weight(elementwise(Op.ABS, fraction - step), -0.75))
-        for step in range(-1, 3)
-    ]
+    *,
+    corners: bool = False,
+    combiner: Op = Op.ADD,
+) -> Tensor:
+    """x[*leading, *places], from the weighted pixels around. Each axis's taps are a last axis."""
+    count, taps, rank = len(places), _TAPS[mode], places[0].rank + len(places)
+    indices, weights, inside = [along(index, 0, index.rank + count) for index in leading], [], []
+    for axis, (place, size) in enumerate(zip(places, x.shape[-count:], strict=True), rank - count):
+        place = along(clip(place, -_FAR, _FAR), 0, rank)
+        nearest = elementwise(Op.ROUND if taps == 1 else Op.FLOOR, place)
+        offsets = along(x.builder.constant(np.arange(taps) - (taps - 1) // 2), axis, rank)
+        pixel = cast(nearest, DType.INT64) + offsets
+        inside.append((pixel >= 0) & (pixel < size))
+        pixel = _reflected(pixel, size, corners) if padding == "reflection" else pixel
+        indices.append(clip(pixel, 0, size - 1))
+        distance = elementwise(Op.ABS, place - nearest - cast(offsets, place.dtype))
+        weights.append(cubic_weight(distance, -0.75) if mode == "cubic" else 1.0 - distance)
+    pixels = gather(x, indices)
+    if taps > 1:
+        pixels = pixels * cast(functools.reduce(Tensor.__mul__, weights), x.dtype)
+    if padding == "zeros":
+        pixels = where(functools.reduce(Tensor.__and__, inside), pixels, 0)
+    if taps == 1:
+        return views.reshape(pixels, pixels.shape[:-count])
+    return reduce(combiner, pixels, range(-count, 0))
 
 
 def _reflected(place: Tensor, size: Index, corners: bool) -> Tensor:

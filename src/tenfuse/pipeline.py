@@ -6,9 +6,11 @@ is also written there.
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,6 +68,19 @@ def to_stages(graph: Graph, options: Options) -> Stages:
     return run(place_results, program, options)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The passes make few cycles but very many objects, which each collection would go through."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     threads = options.threads or default_threads()
     program = to_stages(graph, options)

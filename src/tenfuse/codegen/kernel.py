@@ -55,6 +55,8 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
         f"for (i64 {kernel.tile} = begin; {kernel.tile} < end; {kernel.tile}++)", kernel.tile
     ):
         printer.body(kernel.body)
+    if any(isinstance(x, ir.Store) and x.stream for x in ir.statements(kernel.body)):
+        printer.line("tf_stream_fence();")
     text = [
         f"TF_SHARED i64 {kernel.name}_tiles(const tf_launch *launch) {{",
         *(f"  {line}" for line in counter.scopes[0].lines),

@@ -206,10 +206,14 @@ def guarded(value: Value, test: Index) -> Value:
     """`value`, reading nothing where `test` fails."""
     if test is ONE:
         return value
-    return rewrite(
-        value,
-        lambda x: load(x.dtype, x.buffer, x.index, x.guard * test) if isinstance(x, Load) else None,
-    )
+    tested = set(walk(test))  # what the test itself reads needs no more of a guard
+
+    def rule(x: Node) -> Value | None:
+        if isinstance(x, Load) and x not in tested:
+            return load(x.dtype, x.buffer, x.index, x.guard * test)
+        return None
+
+    return rewrite(value, rule)
 
 
 def only_if(test: Index, value: Value, otherwise: Value) -> Value:

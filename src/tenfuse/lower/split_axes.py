@@ -97,7 +97,12 @@ def _slides(reader: Stage, owner: Stage, axis: Var, factor: Index) -> bool:
     if axis not in owner.axes or not reader.inner_axes:
         return False
     reads = (x.index[owner.axes.index(axis)] for x in reader.loads if x.buffer == owner.name)
-    return any(x.variable is None and not set(x.atoms) >= set((x // factor).atoms) for x in reads)
+    return any(
+        not x.variables.isdisjoint(reader.axes)
+        and not x.variables.isdisjoint(reader.inner_axes)
+        and not set(x.atoms) >= set((x // factor).atoms)
+        for x in reads
+    )
 
 
 def _varies(index: Index) -> bool:

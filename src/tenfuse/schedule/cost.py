@@ -17,8 +17,12 @@ from tenfuse.schedule.plan import Plan
 from tenfuse.schedule.vectorize import nest_cycles
 
 HERTZ = 3e9
-_LAUNCH_CYCLES = 300
-_BARRIER_CYCLES = 3000
+_LAUNCH_CYCLES = 1000
+_BARRIER_CYCLES = 5000
+# Cores differ in speed, and those that finish early wait for this much of a tile.
+_STRAGGLING = 0.1
+# Arithmetic and traffic overlap, all but this share of the shorter.
+_UNHIDDEN = 0.3
 _TILE_CYCLES = 40
 # Bytes that one core moves in a cycle. What another kernel just wrote lies partly with other cores.
 _SECOND_LEVEL, _NEIGHBOR, _THIRD_LEVEL, _MAIN_MEMORY = 40, 16, 11, 5
@@ -46,26 +50,24 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
         return Cost(_LAUNCH_CYCLES / HERTZ, 0, 0)
     tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
     cycles = _TILE_CYCLES + sum(nest_cycles(nest, tile, target.lanes) for nest in plan.nests)
-    traffic = 0
-    accesses = [x for nest in plan.nests for x in nest.loads]
-    accesses += [task.place for nest in plan.nests for task in nest.tasks if task.place]
+    traffic, waiting = 0, 0.0
     seen: set[tuple[str, int]] = set()
-    for access in accesses:
-        whole, touched = _bytes(access, lengths), _bytes(access, tile)
+    for access in plan.accesses:
+        whole, touched = plan.bytes(access, lengths), plan.bytes(access, tile)
         if access.buffer in plan.layouts:
-            cycles += touched / _SECOND_LEVEL * (scratch_bytes > target.l1_bytes)
+            waiting += touched / _SECOND_LEVEL * (scratch_bytes > target.l1_bytes)
         elif (access.buffer, whole) in seen:  # a second pass over the same part of an operand
-            cycles += touched / (_SECOND_LEVEL if touched < target.l2_bytes else _THIRD_LEVEL)
+            waiting += touched / (_SECOND_LEVEL if touched < target.l2_bytes else _THIRD_LEVEL)
         else:
             seen.add((access.buffer, whole))
             traffic += whole
-            cycles += _fetch_cycles(plan, access, whole, touched * tiles, machine) / tiles
-    waves = (
-        math.ceil(tiles / machine.threads)
-        if tiles < 8 * machine.threads
-        else tiles / machine.threads
-    )
-    launch = _BARRIER_CYCLES if min(tiles, machine.threads) > 1 else _LAUNCH_CYCLES
+            waiting += _fetch_cycles(plan, access, whole, touched * tiles, machine) / tiles
+    cycles = max(cycles, waiting) + _UNHIDDEN * min(cycles, waiting)
+    launch, waves = _LAUNCH_CYCLES, tiles / machine.threads
+    if waves < 8:
+        waves = math.ceil(waves)
+    if min(tiles, machine.threads) > 1:
+        launch, waves = _BARRIER_CYCLES, waves + _STRAGGLING
     return Cost((launch + waves * cycles) / HERTZ, traffic, tiles)
 
 
@@ -77,11 +79,6 @@ def _counts(plan: Plan, lengths: Mapping[Var, int], threads: int) -> dict[Var, i
         if tiles % threads and tiles < 8 * threads:
             counts[rows] *= max(1, min(threads, units // (4 if tiles > threads else 1)))
     return counts
-
-
-def _bytes(access: Load, lengths: Mapping[Var, float]) -> int:
-    elements = math.prod(lengths[axis] for axis in access.variables if axis in lengths)
-    return math.ceil(elements * access.dtype.bytes)
 
 
 def _fetch_cycles(plan: Plan, access: Load, whole: int, touched: int, machine: Machine) -> float:

@@ -45,12 +45,36 @@ class Plan:
     after: tuple[Nest, ...]
     layouts: Mapping[str, Layout]
     forced: Var | None
+    lengths: Mapping[Var, int]
     cuts: Mapping[Var, Cut] = field(default_factory=dict)
     divisible: Var | None = None
 
     @property
     def nests(self) -> tuple[Nest, ...]:
         return self.before + self.loop + self.after
+
+    def is_parameter(self, access: Load) -> bool:
+        return access.buffer not in self.layouts and access.buffer not in self.region.weights
+
+    def bytes(self, access: Load, lengths: Mapping[Var, float] | None = None) -> int:
+        """What the access covers over these lengths of its axes, by default their typical ones."""
+        lengths = lengths or self.lengths
+        elements = math.prod(lengths[axis] for axis in access.variables if axis in lengths)
+        return math.ceil(elements * access.dtype.bytes)
+
+    @cached_property
+    def accesses(self) -> tuple[Load, ...]:
+        places = (task.place for nest in self.nests for task in nest.tasks if task.place)
+        return (*(load for nest in self.nests for load in nest.loads), *places)
+
+    def bypasses_cache(self, nest: Nest, place: Load) -> bool:
+        """Whether a result would have left the cache before its next use anyway."""
+        sizes = {x.buffer: self.bytes(x) for x in self.accesses if self.is_parameter(x)}
+        large = (
+            self.bytes(place) > self.target.l3_bytes / 8
+            and sum(sizes.values()) > self.target.l3_bytes * 0.75
+        )
+        return large and not nest.register_tiled
 
     def weight_of(self, nest: Nest) -> Load | None:
         return next((x for x in nest.loads if x.buffer in self.region.weights), None)

@@ -87,7 +87,7 @@ def _drafts(
         nests, kept = _nests(sections, not products) if sections.axis else plain
         for lane in forced:
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies)
-            yield _vectorized(sections, nests, vectorizer)
+            yield _vectorized(sections, nests, vectorizer, lengths)
 
 
 def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:
@@ -98,7 +98,9 @@ def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozen
     return nests, frozenset(task.name for tasks in parts for task in tasks if task.name in read)
 
 
-def _vectorized(sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer) -> Plan:
+def _vectorized(
+    sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer, lengths: Mapping[Var, int]
+) -> Plan:
     # A running value takes its layout from the loop, not from the nest that clears it.
     running = {task.name for task in sections.loop}
     clearing = [nest for nest in nests[0] if nest.tasks[-1].name in running]
@@ -116,7 +118,15 @@ def _vectorized(sections: Sections, nests: list[list[Nest]], vectorizer: Vectori
     layouts = {name: layout for name, layout in vectorizer.layouts.items() if name in read}
     region, target, forced = vectorizer.region, vectorizer.target, vectorizer.forced
     return Plan(
-        region, target, tuple(before), sections.axis, tuple(loop), tuple(after), layouts, forced
+        region,
+        target,
+        tuple(before),
+        sections.axis,
+        tuple(loop),
+        tuple(after),
+        layouts,
+        forced,
+        lengths,
     )
 
 

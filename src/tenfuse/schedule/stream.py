@@ -7,7 +7,8 @@ yet finished in two ways, which these identities undo:
     exp(x - new) == exp(x - old) * exp(old - new)     where old and new are running maxima of x
 
 While a maximum is still minus infinity the least finite number stands in for it, and one that
-stays so turns its sums to NaN at the end, as the plain formula does.
+stays so turns its sums to NaN at the end, as the plain formula does. A term that replaces NaN with
+zero streams too, since e / sum(e) is NaN exactly where sum(e) is, for such exponentials e.
 """
 
 from __future__ import annotations
@@ -45,6 +46,12 @@ class _Term:
     peak: Task | None = None
     shifted: bool = False
     owed: tuple[tuple[Op, Value], ...] = ()
+    # The value is just the exponential, so it is at most 1.
+    bounded: bool = False
+    # The value tests whether this is NaN.
+    tests: Value | None = None
+    # The value is 0 where it would be NaN.
+    cleaned: bool = False
 
     @property
     def exact(self) -> bool:
@@ -118,11 +125,16 @@ class _Streaming:
         initial: Value = result
         final: Value = result
         if term.peak:
-            initial = call(Op.MUL, result, _read(term.peak, "change"))
+            change, zero = _read(term.peak, "change"), const(0, dtype)
+            initial = call(
+                Op.MUL, result, _unless_nan(change, change, zero) if term.cleaned else change
+            )
             final = call(Op.MUL, result, _read(term.peak, "last"))
-            for op, factor in term.owed:
+            for number, (op, factor) in enumerate(term.owed):
                 final = call(op, final, factor)
-            final = where(less(0, extent(self.axis)), final, const(0, dtype))
+                if term.cleaned and number == 0:
+                    final = _unless_nan(factor, final, call(Op.MUL, result, zero))
+            final = where(less(0, extent(self.axis)), final, zero)
         self.loop.append(
             replace(task, name=result.buffer, body=term.value, place=None, initial=initial)
         )
@@ -134,21 +146,36 @@ class _Streaming:
             return _Term(value)
         if isinstance(value, Load) and value is self.terms.get(value.buffer, (None,))[0]:
             return self.terms[value.buffer][1]
-        if not isinstance(value, Apply) or not value.dtype.is_float:
+        if not isinstance(value, Apply) or not value.operands[-1].dtype.is_float:
             raise _NotStreamable
         first, last = value.operands[0], value.operands[-1]
+        if value.op is Op.NE and first is last and self._is_share(term := self._term(last)):
+            return replace(term, value=call(Op.NE, term.value, term.value), tests=last)
+        if value.op is Op.SELECT and (test := self._term(first)).tests is last:
+            if value.operands[1] is const(0, value.dtype):
+                term = self._term(last)
+                cleaned = call(Op.SELECT, test.value, value.operands[1], term.value)
+                return replace(term, value=cleaned, bounded=False, cleaned=True)
         if value.op is Op.SUB and (peak := self._peak(last, first)):
             return _Term(call(Op.SUB, first, _read(peak, "floor")), peak, shifted=True)
         if value.op is Op.EXP and (term := self._term(first)).shifted:
-            return _Term(call(Op.EXP, term.value), term.peak)
+            return _Term(call(Op.EXP, term.value), term.peak, bounded=True)
         if value.op is Op.MUL and not any(x.buffer in self.terms for x in first.loads):
             first, last = last, first
         if value.op in (Op.MUL, Op.DIV) and not (term := self._term(first)).shifted:
             if self.axis not in last.variables and any(x.buffer in self.late for x in last.loads):
                 return replace(term, owed=(*term.owed, (value.op, last)))
             if self._term(last).exact:
-                return replace(term, value=call(value.op, term.value, last))
+                return replace(term, value=call(value.op, term.value, last), bounded=False)
         raise _NotStreamable
+
+    def _is_share(self, term: _Term) -> bool:
+        """Whether the term is an exponential over the sum of them all."""
+        return term.bounded and any(
+            term.owed == ((Op.DIV, total.own),) and total.body is term.value
+            for total in self.late.values()
+            if total.kind == Reduce(Op.ADD, (self.axis,))
+        )
 
     def _peak(self, value: Value, of: Value) -> Task | None:
         """The task that `value` reads, if that is the maximum of `of` along the axis."""
@@ -172,6 +199,10 @@ class _Streaming:
         """A peak's running value is needed beside its new one until the end of the block."""
         name = task.name.removesuffix("_sum")
         return replace(task, name=f"{name}_new") if name in self.peaks else task
+
+
+def _unless_nan(tested: Value, value: Value, otherwise: Value) -> Value:
+    return call(Op.SELECT, call(Op.NE, tested, tested), otherwise, value)
 
 
 def _read(task: Task, part: str) -> Load:

@@ -87,7 +87,7 @@ class _Tiling:
             if axis is not rows:
                 self._grow(axis, factor, budget, typical=axis is not order[-1])
         # Outermost first. Rows stay put while the panels of weights go by.
-        columns = [product.lane] if product and product.lane in shared else []
+        columns = [nest.lane for nest in self.major if nest.multiplies_matrices][:1]
         order = sorted(axes, key=lambda axis: (axis in columns, axis is rows))
         return replace(plan, cuts={axis: self.cuts[axis] for axis in order}, divisible=rows)
 

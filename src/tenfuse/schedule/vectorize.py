@@ -262,7 +262,9 @@ class Vectorizer:
         outside = set(nest.loads)
 
         def price(task: Task, tiled: bool) -> float:
-            total = arithmetic_cycles(task.body, lanes)
+            total = arithmetic_cycles(
+                task.body, lanes if nest.lane in (*task.axes, *task.inner) else 1
+            )
             for load in task.body.loads:
                 if load in outside:
                     access = Access.DENSE if load.buffer in dense else self._access(load, nest.lane)

@@ -10,6 +10,7 @@ from typing import Any
 from tenfuse import expr
 from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, constant
+from tenfuse.expr.value import Load
 from tenfuse.ir.loops import Body, For, If, Local, lane
 from tenfuse.ir.stages import extent
 from tenfuse.schedule.emit.spans import Span
@@ -35,6 +36,8 @@ class Frame:
         self.lanes = plan.target.lanes
         self.lane = lane(self.lanes)
         self.spans: dict[Var, Span] = {}
+        # What the nest being emitted fetches for others.
+        self.ahead: list[Load] = []
         self._numbers: Iterator[int] = itertools.count()
 
     def span(self, axis: Var) -> Span:

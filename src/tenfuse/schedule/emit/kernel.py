@@ -13,6 +13,7 @@ from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import extent
 from tenfuse.schedule.emit.frame import Frame
 from tenfuse.schedule.emit.nests import emit_nest
+from tenfuse.schedule.emit.prefetch import prefetches
 from tenfuse.schedule.emit.spans import piece, piece_count
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.plan import Plan
@@ -110,7 +111,7 @@ def _tile_body(frame: Frame, counts: dict[tuple[Var, bool], Index], rest: Index)
 def _phases(frame: Frame, nests: Sequence[Nest]) -> Body:
     phases = []
     for nest in nests:
-        step, suffix = frame.plan.step(nest), frame.suffix
+        step, suffix, frame.ahead = frame.plan.step(nest), frame.suffix, prefetches(frame, nest)
         defines = tuple(name + suffix for name in sorted(step.defines))
         overwrites = tuple((new + suffix, old + suffix) for new, old in step.overwrites)
         comment = ", ".join(task.name for task in nest.tasks)
@@ -122,8 +123,7 @@ def _accesses(plan: Plan) -> list[tuple[Load, int, bool]]:
     """Each access to a parameter, with the position of its nest and whether it writes."""
     found = []
     for number, nest in enumerate(plan.nests):
-        inside = plan.layouts.keys() | plan.region.weights.keys()
-        found += [(load, number, False) for load in nest.loads if load.buffer not in inside]
+        found += [(load, number, False) for load in nest.loads if plan.is_parameter(load)]
         found += [(task.place, number, True) for task in nest.tasks if task.place]
     return found
 

@@ -43,10 +43,11 @@ def _others(axes: tuple[Var, ...], *taken: Var | None) -> list[Var]:
 
 
 def _map(frame: Frame, nest: Nest) -> Body:
+    def step(point: Point) -> Body:
+        return *point.prefetches(), *point.stores(nest.epilogue)
+
     def row(at: Binding) -> Body:
-        return frame.sweep(
-            nest.lane, 1, lambda x: Point(frame, nest, at, x[0]).stores(nest.epilogue)
-        )
+        return frame.sweep(nest.lane, 1, lambda columns: step(Point(frame, nest, at, columns[0])))
 
     return frame.loops(_others(nest.axes, nest.lane), {}, row)
 
@@ -119,7 +120,11 @@ def _reduce_along_lanes(frame: Frame, nest: Nest, combiner: Op) -> Body:
             for partial, column in zip(partials, columns, strict=False):
                 point = Point(frame, nest, at, column)
                 combined = where(column.live, combine(combiner, partial, point.term()), partial)
-                body += [Assign(partial, combined), *point.stores(nest.prologue)]
+                body += [
+                    *point.prefetches(),
+                    Assign(partial, combined),
+                    *point.stores(nest.prologue),
+                ]
             return tuple(body)
 
         steps = frame.loops(
@@ -154,6 +159,7 @@ def _scan_along_lanes(frame: Frame, nest: Nest, scan: Scan) -> Body:
             term = Point(frame, nest, at, column).term()
             last = Across(dtype, "splat_last", None, own, frame.lane)
             return (
+                *Point(frame, nest, at, column).prefetches(),
                 Let(own, Across(dtype, "scan", combiner, term, frame.lane)),
                 Let(result, call(combiner, carry, own)),
                 Assign(carry, call(combiner, carry, last)),

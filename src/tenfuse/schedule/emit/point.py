@@ -9,7 +9,7 @@ from tenfuse.expr import ONE, Op, Var
 from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Load, Value, call, const, load
-from tenfuse.ir.loops import Body, Let, Statement, Store
+from tenfuse.ir.loops import Body, Let, Prefetch, Statement, Store
 from tenfuse.ir.stages import Reduce, Scan, flatten
 from tenfuse.schedule.emit.frame import Binding, Column, Frame
 from tenfuse.schedule.emit.strength import reduce_strength
@@ -84,8 +84,19 @@ class Point:
                 value = self.computed(task)
                 local = self.frame.local(task.name, value.dtype, self.frame.lane in value.variables)
                 lets.append(Let(local, value))
-                stores += [Store(x, local) for x in map(self.memory, places) if isinstance(x, Load)]
+                for place in places:
+                    bypass = place is task.place and self.frame.plan.bypasses_cache(
+                        self.nest, place
+                    )
+                    if isinstance(found := self.memory(place), Load):
+                        stores.append(Store(found, local, bypass))
         return (*lets, *stores)
+
+    def prefetches(self) -> list[Prefetch]:
+        return [
+            Prefetch(Load(x.dtype, x.buffer, (self.value(x.index[0]),), ONE))
+            for x in self.frame.ahead
+        ]
 
     def initial(self) -> Value:
         anchor = self.nest.anchor

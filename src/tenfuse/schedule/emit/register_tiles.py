@@ -21,12 +21,12 @@ from tenfuse.ir.loops import Assign, Body, Define, Let, Pointer, Prefetch, State
 from tenfuse.ir.stages import extent, flatten
 from tenfuse.schedule.emit.frame import Binding, Column, Frame, when
 from tenfuse.schedule.emit.point import Point, combine
+from tenfuse.schedule.emit.prefetch import LINE_BYTES
 from tenfuse.schedule.emit.spans import Span, piece, piece_count
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.plan import tile_buffer
 
 _PREFETCHES = 2
-_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,9 @@ class RegisterTiles:
                         Assign(total, combine(self.combiner, total, term)),
                         *there.stores(nest.prologue),
                     ]
-                return (*ahead(here), *body)
+                points = (point(here, row, column) for row, _, column in cells.values())
+                fetched = dict.fromkeys(x for there in points for x in there.prefetches())
+                return (*ahead(here), *fetched, *body)
 
             loop = frame.loop(axis, span.length, step)
             return (*pointers.values(), *loop)
@@ -223,7 +225,7 @@ class RegisterTiles:
         now = Point(frame, nest, {**panel.at, **corner}, panel.columns[0]).memory(weight)
         assert isinstance(now, Load)
         following = substitute(now.index[0], {frame.lane: ZERO}) + depth * width
-        line = _LINE_BYTES // weight.dtype.bytes
+        line = LINE_BYTES // weight.dtype.bytes
         each = min(_PREFETCHES, math.ceil(width / line))
         pace = Var(frame.name("pace"), None)
 

@@ -23,7 +23,7 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.test $(VENV)/.browser
 	$(PYTEST) -m "slow and not models"
 
-test-models: $(VENV)/.test $(VENV)/.bench
+test-models: $(VENV)/.test $(VENV)/.bench $(VENV)/.libraries
 	$(PYTEST) -m models
 
 # make fuzz ARGS="1000 2000 --asan"
@@ -45,7 +45,7 @@ $(VENV)/.base: pyproject.toml
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev $(VENV)/.browser: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.dev $(VENV)/.browser $(VENV)/.libraries: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) --editable ".[$*]"
 	touch $@
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tenfuse.dtypes import Array
@@ -11,6 +12,7 @@ from tenfuse.model.model import Model
 from tenfuse.model.settings import Settings, chosen_targets
 from tenfuse.model.variants import Build, Case
 from tenfuse.options import Dim, Options
+from tenfuse.target import default_threads
 
 
 def compile(
@@ -40,6 +42,7 @@ def compile(
     scratch_limit: the bytes that one tile may use.
     workspace_limit: the bytes that all calls in flight may use together.
     """
+    from tenfuse.model.cache import cached_builds
     from tenfuse.model.onnx_recipe import OnnxRecipe
 
     options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit)
@@ -51,7 +54,12 @@ def compile(
     recipe = OnnxRecipe(source, shapes, outputs, constants)
 
     def make(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
-        return settings.build(recipe, case, values)
+        def identity() -> object:
+            program = recipe.identity()
+            return program and (program, case, settings, threads or default_threads())
+
+        build = partial(settings.build, recipe, case, values)
+        return cached_builds(identity, recipe.weights_files, build)
 
     model = settings.model(make, recipe.declare)
     if model._first is None or model._first.assumes:

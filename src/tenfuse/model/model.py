@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -103,7 +104,7 @@ class Model:
 
         if variant.runnable:
             variant.executable.workspace_bytes(shapes)  # which refuses shapes that do not suit
-        return Report.of(variant.best.describe(), shapes, self._resources.threads)
+        return Report.of(json.loads(variant.best.report), shapes, self._resources.threads)
 
     def _profile(self, feeds: Mapping[str, Any]) -> str:
         return self._timed_report(feeds).profile()

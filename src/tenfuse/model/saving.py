@@ -5,13 +5,11 @@ Every later release must read what this writes: add fields, and never change one
 
 from __future__ import annotations
 
-import json
 import mmap
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -107,12 +105,12 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         "weights": [writer.add(weight) for weight in artifact.weights],
         **_ports_entry(Ports.of(artifact)),
         "faults": [asdict(fault) for fault in artifact.faults],
-        "report": writer.add(json.dumps(build.describe()).encode()),
+        "report": writer.add(build.report),
     }
 
 
 def read_build(archive: Archive, entry: Entry) -> Build:
-    ports, weights, report = _read_ports(entry), entry["weights"], entry["report"]
+    ports, weights = _read_ports(entry), entry["weights"]
     artifact = Artifact(
         archive.read(entry["library"]),
         ports.inputs,
@@ -123,11 +121,11 @@ def read_build(archive: Archive, entry: Entry) -> Build:
     )
 
     def check() -> None:
-        for reference in (*weights, report):
+        for reference in weights:
             archive.check(reference)
 
-    describe = cache(lambda: json.loads(archive.read(report)))
-    return Build(entry["cpu"], artifact, describe, archive.read(entry["pool"]), check)
+    report, pool = archive.read(entry["report"]), archive.read(entry["pool"])
+    return Build(entry["cpu"], artifact, report, pool, check)
 
 
 def _ports_entry(ports: Ports) -> Entry:

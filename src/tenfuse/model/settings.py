@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from tenfuse.dtypes import Array
 from tenfuse.errors import InputError, UnsupportedError
 from tenfuse.model.model import Model
-from tenfuse.model.variants import Build, Case, Make, Needs, Ports, Unbuildable, Variant, Variants
+from tenfuse.model.variants import (
+    Build,
+    Case,
+    Make,
+    Needs,
+    Ports,
+    Unbuildable,
+    Variant,
+    Variants,
+    settled,
+)
 from tenfuse.options import Options
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Resources
@@ -52,7 +61,7 @@ class Settings:
         """`declare` is asked only if no graph can be built before a call gives shapes or values."""
         resources = Resources(self.options.threads, self.options.workspace_limit)
         try:
-            first = Variant(make(Case(), {}), resources)
+            first = Variant(settled(make(Case(), {})), resources)
         except Unbuildable as lack:
             if declare is None:
                 raise
@@ -93,21 +102,11 @@ def _graph(recipe: Recipe, case: Case, values: Mapping[str, Array]) -> Graph:
 
 
 def _build(graph: Graph, target: Target, options: Options) -> Build:
+    """Only plain data is kept, so the IR and the weights that were packed can go."""
     from tenfuse.pipeline import compile_graph
+    from tenfuse.report.describe import describe
 
     compiled = compile_graph(graph, target, options)
-    # A report needs only the sizes of the plain weights.
-    constants = compiled.program.constants
-    assert isinstance(constants, dict)
-    for name, array in constants.items():
-        constants[name] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
     # The build cache may drop the library before the model is first run or saved.
     artifact = replace(compiled.artifact, library=compiled.artifact.code())
-
-    @cache
-    def describe() -> Mapping[str, Any]:
-        from tenfuse.report.describe import describe
-
-        return describe(compiled)
-
-    return Build(target.name, artifact, describe)
+    return Build(target.name, artifact, json.dumps(describe(compiled)).encode())

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from tenfuse.errors import InputError, UnsupportedError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.runtime.weights import sharing_weights
+from tenfuse.runtime.weights import settle_weights
 from tenfuse.target import usable_targets
 
 _MOST_SPECIALIZED = 32
@@ -70,14 +69,14 @@ class Unbuildable(UnsupportedError):
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """A variant for one kind of processor. `describe` gives the data that reports are made of.
+    """A variant for one kind of processor. `report` is the JSON that reports are made of.
 
     One that comes from a file has a built `pool`, and a `check` that its weights are intact.
     """
 
     cpu: str
     artifact: Artifact
-    describe: Callable[[], Mapping[str, Any]]
+    report: bytes
     pool: bytes | None = None
     check: Callable[[], None] = lambda: None
 
@@ -110,6 +109,16 @@ class Variant:
     @cached_property
     def assumes(self) -> bool:
         return any(fault.assumption for fault in self.best.artifact.faults)
+
+
+def settled(builds: Iterable[Build], others: Iterable[Variant] = ()) -> tuple[Build, ...]:
+    """With weights that are in place for running, and depend on no file."""
+    known = [build.artifact for other in others for build in other.builds]
+    result = []
+    for build in builds:
+        known.append(settle_weights(build.artifact, known))
+        result.append(Build(build.cpu, known[-1], build.report, build.pool))
+    return tuple(result)
 
 
 Make = Callable[[Case, Mapping[str, Array]], tuple[Build, ...]]
@@ -173,11 +182,7 @@ class Variants:
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if variant := self.made.get(case):
                 return variant
-            known = [build.artifact for other in self.made.values() for build in other.builds]
-            builds = tuple(
-                replace(build, artifact=sharing_weights(build.artifact, known))
-                for build in self.make(case, values)
-            )
+            builds = settled(self.make(case, values), self.made.values())
             specialized = [other for other in self.made if other.shapes]
             if len(specialized) >= _MOST_SPECIALIZED:
                 del self.made[specialized[0]]

@@ -52,7 +52,7 @@ def live_bytes(loops: Loops, sizes: Sizes) -> int:
         seen |= born
         alive += sum(extents[name] for name in born)
         shared, operands = 0, dying - born
-        for new, old in step.overwrites:
+        for new, old in sorted(step.overwrites, key=lambda pair: -min(extents[x] for x in pair)):
             if new in born and old in operands:
                 born.remove(new)
                 operands.remove(old)

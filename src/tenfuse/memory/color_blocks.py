@@ -8,7 +8,9 @@ to one memory space. This is the ReuseAllocations pass that Philip Munksgaard de
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from heapq import heapify, heappop, heappush
 
 from tenfuse.memory.interference import Interference
 
@@ -29,3 +31,29 @@ def color_blocks(graph: Interference, spaces: Sequence[str]) -> list[list[int]]:
             colors.append([])
         colors[color_of[block]].append(block)
     return colors
+
+
+def color_from_lists(graph: Interference, options: Sequence[set[int]]) -> list[list[int]] | None:
+    """The blocks of each color, where a node may take only one of its options; None on failure.
+
+    The node with the fewest options left goes first, and takes what its neighbors miss least.
+    """
+    left = {node: set(colors) for node, colors in enumerate(options)}
+    queue = [(len(colors), node) for node, colors in left.items()]
+    heapify(queue)
+    blocks: dict[int, list[int]] = {}
+    while left:
+        _, node = heappop(queue)
+        if (colors := left.pop(node, None)) is None:
+            continue
+        if not colors:
+            return None
+        waiting = [other for other in graph.neighbors[node] if other in left]
+        missed = Counter(color for other in waiting for color in colors & left[other])
+        color = min(sorted(colors), key=missed.__getitem__)
+        blocks.setdefault(color, []).extend(graph.nodes[node])
+        for other in waiting:
+            if color in left[other]:
+                left[other].remove(color)
+                heappush(queue, (len(left[other]), other))
+    return list(blocks.values())

@@ -39,7 +39,7 @@ def sample_sizes(typical: Sizes, threads: int) -> list[Sizes]:
 
     shapes = [dict(typical), scaled(8), scaled(0), scaled(2), scaled(1 / 2), scaled(1 / 8)]
     for var in list(typical)[:_MOST_VARIED_SYMBOLS]:
-        for others, own in ((1, 4), (1, 32), (1 / 4, 16), (1 / 4, 4), (0, 1), (0, 32)):
+        for others, own in ((1, 4), (1, 32), (1 / 4, 16), (1 / 4, 4), (0, 1), (0, 16), (0, 256)):
             shapes.append(scaled(others) | {var: scaled(own)[var]})
     distinct = {tuple(shape.values()): shape for shape in shapes}
     return [shape | dict.fromkeys(THREADS.variables, threads) for shape in distinct.values()]

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import le
 
-from tenfuse.expr import at_most, round_up, total
+from tenfuse.expr import Index, at_most, round_up
 from tenfuse.ir.loops import Launch, Loops
 from tenfuse.ir.memory import ALIGNMENT, Arrangement, Block, MemoryPlan
 from tenfuse.memory.arrangement import (
     Sizes,
     arrangement_height,
     evaluate_sizes,
-    formulas,
     generalize,
     height,
     stack,
 )
-from tenfuse.memory.color_blocks import color_blocks
+from tenfuse.memory.color_blocks import color_blocks, color_from_lists
 from tenfuse.memory.liveness import liveness
 from tenfuse.memory.order_launches import order_launches
 from tenfuse.memory.place_blocks import Placer
@@ -33,7 +33,6 @@ _MOST_ARRANGEMENTS = 4
 # Samples are solved until their graphs have this many edges in all, but at least a few are.
 _MOST_EDGES = 100_000
 _LEAST_SOLVED = 3
-_MOST_SLOTS_FOR_PROOF = 200
 
 
 def plan_workspace(loops: Loops, mode: str, samples: Sequence[Sizes]) -> Loops:
@@ -70,8 +69,7 @@ class _Problem:
     def bound(self, sample: Sizes) -> int:
         return self.placer.bound(evaluate_sizes(self.sizes, sample))
 
-    def packed(self, samples: Sequence[Sizes]) -> MemoryPlan:
-        colored = self.colored()
+    def packed(self, samples: Sequence[Sizes], colored: Arrangement) -> MemoryPlan:
         heights = {colored: [arrangement_height(colored, sample) for sample in samples]}
         edges = sum(map(len, self.placer.apart.neighbors))
         solved = 0
@@ -116,21 +114,38 @@ def _pack_in_best_order(given: _Problem, samples: Sequence[Sizes]) -> tuple[_Pro
     typical = samples[0]
     sizes = dict(zip(given.names, evaluate_sizes(given.sizes, typical), strict=True))
     others = [_Problem(order, given.blocks) for order in order_launches(given.launches, sizes)]
-    plan = given.packed(samples)
+    colored = given.colored()
+    plan = given.packed(samples, colored)
     for other in sorted(others, key=lambda problem: problem.bound(typical)):
-        if other.bound(typical) < given.bound(typical) * (1 - _WORTHWHILE):
-            new = other.packed(samples)
-            is_lower = height(new, typical) < height(plan, typical)
-            if is_lower and _never_above(new, given.colored()):
+        is_lower = other.bound(typical) < given.bound(typical) * (1 - _WORTHWHILE)
+        if is_lower and (recolored := _within_colors(other, colored, samples)) is not None:
+            new = other.packed(samples, recolored)
+            if height(new, typical) < height(plan, typical):
                 return other, new
     return given, plan
 
 
-def _never_above(plan: MemoryPlan, colored: Arrangement) -> bool:
-    """The coloring of the given order does not hold for another, so its promise takes a proof."""
-    limit = total(slot.size for slot in colored)
-    return any(
-        all(at_most(top, limit) for top in formulas(slots)[1])
-        for slots in sorted(plan.arrangements, key=len)
-        if len(slots) <= _MOST_SLOTS_FOR_PROOF
-    )
+def _within_colors(
+    problem: _Problem, colored: Arrangement, samples: Sequence[Sizes]
+) -> Arrangement | None:
+    """Fit the blocks of a new order into the colors of the old, so that no color grows.
+
+    The old coloring does not hold for the new order. This takes its place as the arrangement
+    that is at no shape higher than "color".
+    """
+    size_of = dict(zip(problem.names, problem.sizes, strict=True))
+    held = [list(dict.fromkeys(size_of[name] for name in slot.members)) for slot in colored]
+    values = {size: [size.evaluate(x) for x in samples] for size in set(problem.sizes)}
+
+    def covers(large: Index, small: Index) -> bool:
+        return all(map(le, values[small], values[large])) and at_most(small, large)
+
+    roomy = {
+        size: {color for color, sizes in enumerate(held) if any(covers(x, size) for x in sizes)}
+        for size in values
+    }
+    for graph in problem.placer.graphs:
+        options = [set.intersection(*(roomy[problem.sizes[b]] for b in x)) for x in graph.nodes]
+        if (groups := color_from_lists(graph, options)) is not None:
+            return problem.stacked(groups)
+    return None

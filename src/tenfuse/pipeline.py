@@ -29,6 +29,7 @@ from tenfuse.lower.place_results import place_results
 from tenfuse.lower.recompute_samples import recompute_samples
 from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_reductions import split_reductions
+from tenfuse.lower.winograd import winograd
 from tenfuse.memory.plan_memory import plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
@@ -65,6 +66,8 @@ def to_stages(graph: Graph, options: Options) -> Stages:
     program = run(split_reductions, program)
     program = run(split_axes, program)
     program = run(choose_layouts, program)
+    program = run(winograd, program)
+    program = run(split_axes, program)
     return run(place_results, program, options)
 
 

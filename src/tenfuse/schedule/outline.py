@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tenfuse.expr import ONE, ZERO, Index, Var, rewrite, substitute, walk
-from tenfuse.expr.value import FromIndex, InRange, Load, Value, unconverted
-from tenfuse.ir.stages import Home, Scatter, Stage, Stages, extent, indices
-
-
-@dataclass(frozen=True)
-class Weight:
-    """A contraction's read of a constant, which can be laid out anew at compile time."""
-
-    load: Load
-    offset: int
-    strides: dict[Var, int]
+from tenfuse.expr import ONE, ZERO, rewrite, walk
+from tenfuse.expr.value import FromIndex, InRange, Load, Value
+from tenfuse.ir.stages import Home, Scatter, Stage, Stages, indices
+from tenfuse.ir.weights import weight_of
 
 
 class Outline:
@@ -26,7 +17,7 @@ class Outline:
         self.axes = (*stage.axes, *stage.inner_axes)
         self.home = program.home(stage)
         self.place = self.home.address(indices(stage.axes))
-        self.weight = _weight(stage, program)
+        self.weight = weight_of(stage, program)
         self.loads = tuple(x for x in stage.loads if not self.weight or x is not self.weight.load)
         self.tensors = tuple(dict.fromkeys(load.buffer for load in self.loads))
         self.homes = {name: self._home(name) for name in self.tensors}
@@ -63,21 +54,3 @@ class Outline:
         if position is None:
             return Home(tensor, ZERO, (ONE,))
         return self._program.home(self._program.stages[position])
-
-
-def _weight(stage: Stage, program: Stages) -> Weight | None:
-    for factor in reversed(stage.factors):
-        load = unconverted(factor)
-        if not isinstance(load, Load) or load.buffer not in program.constants:
-            continue
-        address: Index = load.index[0]
-        axes = [axis for axis in (*stage.axes, *stage.inner_axes) if axis in load.variables]
-        steps = {axis: address.stride(axis) for axis in axes if extent(axis).value}
-        strides = {a: x.value for a, x in steps.items() if x is not None and x.value is not None}
-        offset = substitute(address, dict.fromkeys(axes, ZERO)).value
-        regular = (
-            load.guard is ONE and len(strides) == len(axes) and not set(axes).isdisjoint(stage.axes)
-        )
-        if regular and offset is not None:
-            return Weight(load, offset, strides)
-    return None

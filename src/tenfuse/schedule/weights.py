@@ -17,6 +17,7 @@ from tenfuse.artifact import ALIGNMENT, aligned_empty
 from tenfuse.dtypes import Array, DType
 from tenfuse.expr import Index, Var, constant
 from tenfuse.ir.stages import flatten
+from tenfuse.ir.weights import strided
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.region import WeightView
 
@@ -54,13 +55,7 @@ class Packing:
         return flatten((*index, within), tuple(map(constant, self.shape)))
 
     def pack(self, flat: Array, into: Array) -> None:
-        runs = [run for each in self.runs for run in each]
-        view = np.lib.stride_tricks.as_strided(
-            flat[self.offset :],
-            [length for length, _ in runs],
-            [stride * flat.itemsize for _, stride in runs],
-            writeable=False,
-        )
+        view = strided(flat, self.offset, [run for each in self.runs for run in each])
         plain = np.moveaxis(view.reshape(self.lengths), self.lane, -1)
         packed = into.reshape(self.shape)
         for number, panel in enumerate(np.moveaxis(packed, self.lane, 0)):

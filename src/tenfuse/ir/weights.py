@@ -1,0 +1,51 @@
+"""Find the constant that a contraction multiplies by, which may be laid out anew at compile time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenfuse.dtypes import Array
+from tenfuse.expr import ONE, ZERO, Var, substitute
+from tenfuse.expr.value import Load, unconverted
+from tenfuse.ir.stages import Stage, Stages, extent
+
+
+@dataclass(frozen=True)
+class Weight:
+    """`load` reads at `offset` plus a multiple of each axis, whose extent is a number."""
+
+    load: Load
+    offset: int
+    strides: dict[Var, int]
+
+    def array(self, constants: Mapping[str, Array], axes: Sequence[Var]) -> Array:
+        runs = [(extent(axis).value or 0, self.strides[axis]) for axis in axes]
+        return strided(constants[self.load.buffer], self.offset, runs)
+
+
+def strided(flat: Array, offset: int, runs: Sequence[tuple[int, int]]) -> Array:
+    """A view with an axis for each pair of a length and a stride."""
+    lengths, strides = (
+        [length for length, _ in runs],
+        [stride * flat.itemsize for _, stride in runs],
+    )
+    return np.lib.stride_tricks.as_strided(flat[offset:], lengths, strides, writeable=False)
+
+
+def weight_of(stage: Stage, program: Stages) -> Weight | None:
+    for factor in reversed(stage.factors):
+        load = unconverted(factor)
+        if not isinstance(load, Load) or load.buffer not in program.constants:
+            continue
+        address = load.index[0]
+        axes = [axis for axis in (*stage.axes, *stage.inner_axes) if axis in load.variables]
+        steps = {axis: address.stride(axis) for axis in axes if extent(axis).value}
+        strides = {a: x.value for a, x in steps.items() if x is not None and x.value is not None}
+        offset = substitute(address, dict.fromkeys(axes, ZERO)).value
+        regular = load.guard is ONE and len(strides) == len(axes)
+        if regular and offset is not None and not set(axes).isdisjoint(stage.axes):
+            return Weight(load, offset, strides)
+    return None

@@ -126,14 +126,15 @@ def median_seconds(model, feeds):
 
 def compare(source) -> bool:
     """Print the table, and say whether every result was right."""
-    feeds = seeded_inputs(tenfuse.compile(source))
+    default = tenfuse.compile(source)
+    feeds = seeded_inputs(default)
     shapes = {name: array.shape for name, array in feeds.items()}
     expected = reference_outputs(source, feeds)
     print("Inputs:", ", ".join(f"{name}{list(shape)}" for name, shape in shapes.items()))
     print(f"\n{'':18}{'kernels':>9}{'workspace':>14}{'time':>13}{'error':>10}")
     right = True
     for label, options in SETTINGS.items():
-        model = tenfuse.compile(source, **options)
+        model = tenfuse.compile(source, **options) if options else default
         outputs = model.run(feeds).values()
         error = np.max([relative_error(*pair) for pair in zip(outputs, expected, strict=True)])
         right &= bool(error <= TOLERANCE)

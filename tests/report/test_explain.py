@@ -105,6 +105,19 @@ def test_a_description_survives_json_and_serves_any_shape():
         assert original.to_html() == loaded.to_html()
 
 
+def test_an_operator_is_not_listed_where_only_its_constant_is_read():
+    builder = Builder()
+    x = builder.input("x", DType.FLOAT32, [40])
+    for name in ("first", "second"):
+        with builder.operator(f"{name} turn", "Slice"):
+            x = views.slice_axis(x, 0, 39, 40, -1)
+        with builder.operator(name, "Add"):
+            x = elementwise(Op.TANH, x + 3)
+    program = compile_graph(builder.finish({"y": x}), host_target(), Options(fusion="none"))
+    ops = [launch.ops for launch in explain(program, {"x": (40,)}, 1).kernels]
+    assert ops == [["first turn", "first"], ["second turn", "second"]]
+
+
 def test_a_name_cannot_steer_the_terminal():
     text = str(report(fusion="none"))
     assert r"bend\x1b[2J\nagain" in text and "\x1b" not in text

@@ -201,6 +201,8 @@ def main():
     seeds, failed = range(arguments.first, arguments.end or arguments.first + 1), {}
     test = check_lowering if arguments.stages else check
     for seed in seeds:
+        if seed % 25 == 0:
+            print(f"at seed {seed}", file=sys.stderr)
         case = random_case(seed, **forced)
         case = replace(case, cpu=arguments.cpu or case.cpu)
         if not (failure := failure_of(case, test, quiet=False)):

@@ -5,7 +5,7 @@ A size is the number of a row in "formulas". `figures_at` is the reader.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -37,11 +37,12 @@ def _describe(compiled: Compiled) -> dict[str, Any]:
     program, loops = compiled.program, compiled.loops
     formulas = Formulas(_leaves(program.signature))
     groups = [[program.stages[n] for n in sorted(launch.stages)] for launch in loops.launches]
+    computing = {stage.source for stage in program.stages}
     launches = []
     for launch, stages, traffic in zip(
         loops.launches, groups, traffic_bytes(program, groups), strict=True
     ):
-        sources = _sources(program.signature, stages)
+        sources = _sources(program.signature, stages, computing)
         launches.append(
             {
                 "name": launch.kernel.name,
@@ -72,8 +73,12 @@ def _leaves(signature: Signature) -> dict[expr.Var, Row]:
     return leaves
 
 
-def _sources(signature: Signature, stages: Iterable[Stage]) -> list[Source]:
-    numbers = {n for stage in stages for n in (stage.source, *stage.views) if n is not None}
+def _sources(
+    signature: Signature, stages: Sequence[Stage], computing: set[int | None]
+) -> list[Source]:
+    """An operator that computes is listed only where it does, since others share its views."""
+    numbers = {stage.source for stage in stages if stage.source is not None}
+    numbers.update(*(stage.views - computing for stage in stages))
     return [signature.sources[number] for number in sorted(numbers)]
 
 

@@ -62,7 +62,7 @@ class Case:
                     raise
                 _compare(actual, self.expected, self.rtol, 2 * np.finfo(actual[0].dtype).eps)
                 return INEXACT, str(error)
-        except tenfuse.Error as error:
+        except (tenfuse.UnsupportedError, tenfuse.ModelError, tenfuse.InputError) as error:
             return REFUSED, str(error)
         except Exception as error:
             return WRONG, f"{type(error).__name__}: {error}"

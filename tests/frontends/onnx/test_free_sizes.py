@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.onnx_text import floats, optimized, parse, run
 
+import tenfuse
 from tenfuse import InputError
 from tenfuse.ir.evaluate import evaluate
 
@@ -103,11 +104,23 @@ def test_a_size_of_zero_that_would_copy_another_is_refused():
         run(parse(text, **NUMBERS), x=floats(2, 0))
 
 
-def test_a_squeeze_without_axes_refuses_a_free_size_of_one():
-    model = parse("(float[n, 1] x) => (float[] y) { y = Squeeze(x) }")
-    assert run(model, x=floats(3, 1)).shape == (3,)
-    with pytest.raises(InputError, match="would change the rank"):
-        run(model, x=floats(1, 1))
+def test_a_squeeze_without_axes_drops_a_free_size_that_is_one():
+    model = tenfuse.compile(parse("(float[n, 1] x) => (float[] y) { y = Squeeze(x) }"))
+    assert [model.run({"x": floats(n, 1)})["y"].shape for n in (3, 1, 2)] == [(3,), (), (2,)]
+
+
+def test_a_free_size_that_can_only_be_one():
+    nodes = "a = Add(x, two) b = Add(x, three) y = Concat<axis = 0>(a, b)"
+    text = f"(float[n] x) => (float[] y) {{ {nodes} }}"
+    model = parse(text, two=np.float32([1, 2]), three=np.float32([3, 4, 5]))
+    assert_array_equal(run(model, x=np.float32([10])), [11, 12, 13, 14, 15])
+
+
+@pytest.mark.parametrize("order", [0, 1, 2, 6])
+def test_determinants_need_pivots_and_may_be_zero(order):
+    x = np.stack([floats(order, order), np.eye(order)[::-1], np.ones((order, order))], dtype="f")
+    model = parse(f"(float[n, {order}, {order}] x) => (float[] y) {{ y = Det(x) }}")
+    assert_allclose(run(model, x=x), np.linalg.det(x), rtol=1e-4, strict=True)
 
 
 def test_a_weight_is_never_broadcast_for_a_batch():

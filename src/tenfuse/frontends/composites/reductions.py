@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tenfuse import expr
 from tenfuse.dtypes import DType
 from tenfuse.expr import Op, Size
 from tenfuse.expr.operators import identity
-from tenfuse.frontends import views
+from tenfuse.frontends import known, views
 from tenfuse.frontends.composites.indexing import take_along_axis
 from tenfuse.frontends.composites.shaping import move_axis
 from tenfuse.frontends.primitives import argsort, cast, elementwise, reduce, scan, where
@@ -30,7 +31,7 @@ def as_float(x: Tensor) -> Tensor:
 def log_sum_exp(x: Tensor, axes: Sequence[int], *, keepdims: bool = False) -> Tensor:
     wide = as_float(x)
     peak = reduce(Op.MAX, wide, axes, keepdims=True)
-    peak = where(elementwise(Op.ABS, peak) < float("inf"), peak, 0.0)
+    peak = where(elementwise(Op.ABS, peak) < math.inf, peak, 0.0)
     total = reduce(Op.ADD, elementwise(Op.EXP, wide - peak), axes, keepdims=keepdims)
     return cast(elementwise(Op.LOG, total) + views.reshape(peak, total.shape), x.dtype)
 
@@ -55,6 +56,18 @@ def cumulate(
         shift = -1 if reverse else 1
         x = views.pad(x, axis, shift, -shift, identity(combiner, x.dtype))
     return scan(combiner, x, axis, reverse=reverse)
+
+
+def log_cumulative_sum_exp(x: Tensor, axis: int) -> Tensor:
+    """No one maximum suits every prefix, so this scans by doubling: log2(size) steps of pairs."""
+    size = known.fixed(x.builder, x.shape[views.axis_of(x, axis)], "the length of the axis")
+    total = as_float(x)
+    for reach in (1 << step for step in range(max(size - 1, 0).bit_length())):
+        earlier = views.pad(total, axis, reach, -reach, -math.inf)
+        high, low = (elementwise(op, total, earlier) for op in (Op.MAX, Op.MIN))
+        gap = where(elementwise(Op.EQ, low, high), 0.0, low - high)
+        total = high + elementwise(Op.LOG1P, elementwise(Op.EXP, gap))
+    return cast(total, x.dtype)
 
 
 def top_k(x: Tensor, count: Size, axis: int, *, largest: bool = True) -> tuple[Tensor, Tensor]:

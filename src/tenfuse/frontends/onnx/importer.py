@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import onnx
 from numpy.typing import ArrayLike
@@ -62,6 +63,23 @@ def _translate(
         if not isinstance(given, Mapping | None):
             raise InputError(f"{option} must be a dict by input name, not {type(given).__name__}")
     file = source if isinstance(source, ModelFile) else ModelFile(source)
+    try:
+        return _build(file, shapes or {}, outputs, constants or {}, general)
+    except ModelError:
+        # The contradiction may lie in what was assumed, as when a free dim can only be 1.
+        if not general:
+            with suppress(ModelError):
+                return _build(file, shapes or {}, outputs, constants or {}, general=True)
+        raise
+
+
+def _build(
+    file: ModelFile,
+    shapes: ports.Shapes,
+    outputs: Sequence[str] | None,
+    constants: Mapping[str, ArrayLike],
+    general: bool,
+) -> Graph | Problems:
     graph, builder = file.proto.graph, Builder(general=general)
     if not file.proto.opset_import:
         raise ModelError(
@@ -71,7 +89,7 @@ def _translate(
         raise ModelError(f"{file.name} has a port whose name is not UTF-8. Export it again.")
     translator, wanted = Translator(file, builder), _wanted(graph, outputs)
     scope = Scope(ChainMap(initializers(graph)), opsets_of(file.proto.opset_import))
-    _add_inputs(translator, scope, shapes or {}, constants or {}, outputs and wanted)
+    _add_inputs(translator, scope, shapes, constants, outputs and wanted)
     values = translator.run(graph.node, scope, wanted)
     if values is None:
         return translator.problems

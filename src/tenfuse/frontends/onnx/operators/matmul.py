@@ -1,8 +1,9 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
 from tenfuse.frontends import views
+from tenfuse.frontends.composites.determinant import determinant
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.reductions import as_float
 from tenfuse.frontends.composites.shaping import move_axis
@@ -14,6 +15,11 @@ from tenfuse.frontends.tensor import Tensor
 @operator("MatMul")
 def mat_mul(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b)
+
+
+@operator("Det", since=11)
+def det(x: Tensor) -> Tensor:
+    return determinant(x)
 
 
 @operator("Gemm")

@@ -73,6 +73,11 @@ def cumulate(
     return reductions.cumulate(combiner, x, along, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
+@operator("LogCumSumExp", since=29)
+def log_cumulative_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    return reductions.log_cumulative_sum_exp(x, axis)
+
+
 @operator("TopK")
 def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     return reductions.top_k(x, k, axis)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tenfuse import expr
 from tenfuse.expr import ONE, ZERO, Index, Size
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.composites import shaping
 from tenfuse.frontends.composites.indexing import pad_from_itself, triangle
 from tenfuse.frontends.onnx.registry import Call, operator
@@ -48,13 +49,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 def squeeze(x: Tensor, over: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
     axes = axes if over is None else known.integers(over, "the axes")
     if not axes and over is None:
-        axes = [axis for axis, dim in enumerate(x.shape) if dim is ONE]
-        for dim in x.shape:
-            if dim.value is None:
-                message = (
-                    "with no axes given, a size of {} would change the rank: fix it in shapes="
-                )
-                x.builder.require(1 - expr.equal(dim, 1), message, dim)
+        axes = [axis for axis, dim in enumerate(x.shape) if _is_one(x.builder, dim)]
     return shaping.squeeze(x, axes)
 
 
@@ -180,6 +175,16 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     x = views.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
     x = views.transpose(x, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return views.reshape(x, (batch, channels * blocksize**2, rows, columns))
+
+
+def _is_one(builder: Builder, size: Index) -> bool:
+    """A free size is taken not to be. Where it is, the rank changes, so the shape must be fixed."""
+    if (test := expr.equal(size, 1)).value is not None:
+        return test is ONE
+    if builder.general:
+        return known.fixed(builder, size, "the rank of the result") == 1
+    builder.require(1 - test, "a size of {} would change the rank", size, assumption=True)
+    return False
 
 
 def _image(x: Tensor, blocksize: int, mode: str) -> Sequence[Index]:

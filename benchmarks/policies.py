@@ -41,7 +41,8 @@ def excess_over_exact(seed: int) -> tuple[float, float, bool]:
     """For one random graph under tight limits: greedy's and search's excess, and `proven`."""
     draw = random.Random(seed)
     options = Options(
-        max_ops=draw.choice((2, 3, 4, 6, None)), scratch_limit=draw.choice((8 << 10, None, None))
+        max_ops=draw.choice((2, 2, 3, 3, 4, 4, 6, None)),
+        scratch_limit=draw.choice((8 << 10, None, None)),
     )
     program = to_stages(random_program(seed, draw.randint(8, 20)), options)
     scheduler = Scheduler(program, host_target(), options, THREADS)

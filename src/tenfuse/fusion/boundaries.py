@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.fuse_stages import Fusion
@@ -11,9 +10,7 @@ from tenfuse.fusion.partition import Group, Partition
 from tenfuse.ir.stages import Stages
 from tenfuse.options import Options
 from tenfuse.schedule.refusals import Refusal
-
-if TYPE_CHECKING:
-    from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.schedule.scheduler import Scheduler
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from tenfuse.fusion.partition import Dataflow, Group, Partition
 from tenfuse.fusion.refusals import MakesCycle, NoCommonTensor, TooManyOperators
 from tenfuse.ir.stages import Stages
 from tenfuse.schedule.refusals import Refusal, RunsAlone
-
-if TYPE_CHECKING:
-    from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.schedule.scheduler import Scheduler
 
 
 class Check:

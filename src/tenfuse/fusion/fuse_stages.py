@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.exact import solve_exactly
@@ -14,9 +13,7 @@ from tenfuse.fusion.search import search
 from tenfuse.ir.signature import expect
 from tenfuse.ir.stages import Stages
 from tenfuse.options import Options
-
-if TYPE_CHECKING:
-    from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.schedule.scheduler import Scheduler
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ so no two neighbors overlap at any shape.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from tenfuse.expr import ZERO, Index, Var, at_most, maximum
+from tenfuse.expr import Index, Var
 from tenfuse.ir.memory import Arrangement, MemoryPlan, Slot
+from tenfuse.memory.compare_sizes import largest, maxima
 from tenfuse.memory.liveness import members
 from tenfuse.memory.place_blocks import Placement
 
@@ -51,7 +52,7 @@ def stack(
     return tuple(
         Slot(
             tuple(names[block] for block in blocks),
-            _largest(sizes[block] for block in blocks),
+            largest(sizes[block] for block in blocks),
             (position - 1,) if position else (),
         )
         for position, blocks in enumerate(groups)
@@ -72,7 +73,7 @@ def generalize(placement: Placement, names: Sequence[str], sizes: Sequence[Index
             if other in slot_of:
                 lower |= 1 << slot_of[other]
                 implied |= beneath[slot_of[other]]
-        size = _largest(sizes[block] for block in graph.nodes[node])
+        size = largest(sizes[block] for block in graph.nodes[node])
         slot_of[node] = numbers.setdefault((size, lower & ~implied), len(numbers))
         if slot_of[node] == len(blocks_of):
             blocks_of.append([])
@@ -89,10 +90,10 @@ def formulas(slots: Arrangement) -> tuple[dict[str, Index], list[Index]]:
     found: dict[str, Index] = {}
     tops: list[list[Index]] = []
     for slot in slots:
-        bottoms = _maxima(top for below in slot.below for top in tops[below])
-        found |= dict.fromkeys(slot.members, maximum(*bottoms))
+        bottoms = maxima(top for below in slot.below for top in tops[below])
+        found |= dict.fromkeys(slot.members, largest(bottoms))
         tops.append([bottom + slot.size for bottom in bottoms])
-    return found, _maxima(top for candidates in tops for top in candidates)
+    return found, maxima(top for candidates in tops for top in candidates)
 
 
 def _extents(slots: Arrangement, sizes: Sizes) -> list[tuple[int, int]]:
@@ -101,16 +102,3 @@ def _extents(slots: Arrangement, sizes: Sizes) -> list[tuple[int, int]]:
         bottom = max([extents[below][1] for below in slot.below], default=0)
         extents.append((bottom, bottom + size))
     return extents
-
-
-def _largest(values: Iterable[Index]) -> Index:
-    return maximum(*_maxima(values))
-
-
-def _maxima(values: Iterable[Index]) -> list[Index]:
-    """Those that are not provably at most another, or 0 if there are none."""
-    kept: list[Index] = []
-    for value in dict.fromkeys(values):
-        if not any(at_most(value, other) for other in kept):
-            kept = [*(other for other in kept if not at_most(other, value)), value]
-    return kept or [ZERO]

@@ -52,10 +52,10 @@ def _with_scratch(loops: Loops, mode: str, typical: Sizes) -> Loops:
     launches, blocks = [], list(loops.blocks)
     for position, launch in enumerate(loops.launches):
         kernel, name = kernels[launch.kernel], None
-        if kernel.scratch:
+        if kernel.scratch and kernel.scratch_copies.value != 0:
             name = f"scratch{position}"
             while name in taken:
                 name += "_"
-            blocks.append(Block(name, THREADS * kernel.scratch_bytes))
+            blocks.append(Block(name, kernel.scratch_copies * kernel.scratch_bytes))
         launches.append(replace(launch, kernel=kernel, scratch=name))
     return replace(loops, launches=tuple(launches), blocks=tuple(blocks))

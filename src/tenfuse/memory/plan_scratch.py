@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from tenfuse.expr import Index, at_most, less, maximum, minimum, round_up, select, substitute
+from tenfuse.expr import Index, less, minimum, round_up, select, substitute
 from tenfuse.ir.loops import Kernel
 from tenfuse.ir.memory import ALIGNMENT
 from tenfuse.memory.arrangement import Sizes, evaluate_sizes, formulas, generalize, stack
 from tenfuse.memory.color_blocks import color_blocks
+from tenfuse.memory.compare_sizes import covers, largest
 from tenfuse.memory.liveness import Steps, liveness
 from tenfuse.memory.place_blocks import Placement, Placer
 from tenfuse.memory.steps import kernel_steps
@@ -28,15 +29,15 @@ def plan_scratch(kernel: Kernel, mode: str, typical: Sizes) -> Kernel:
     placer = Placer(live, [blocks[name].space for name in live.names])
     groups, placement = _solve(placer, evaluate_sizes(sizes, typical), mode)
     offsets, tops = formulas(stack(groups, live.names, sizes))
-    height = maximum(*tops)
+    height = largest(tops)
     if placement is not None:
         packed, tops = formulas(generalize(placement, live.names, sizes))
-        if all(at_most(top, height) for top in tops):
-            offsets, height = packed, maximum(*tops)
+        if all(covers(height, top) for top in tops):
+            offsets, height = packed, largest(tops)
         else:
-            is_lower = less(maximum(*tops), height)
+            is_lower = less(largest(tops), height)
             offsets = {name: select(is_lower, packed[name], offsets[name]) for name in packed}
-            height = minimum(maximum(*tops), height)
+            height = minimum(largest(tops), height)
     scratch = tuple(block for block in kernel.scratch if block.name in offsets)
     return replace(kernel, scratch=scratch, offsets=offsets, scratch_bytes=height)
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import le
 
-from tenfuse.expr import Index, at_most, round_up
+from tenfuse.expr import round_up
 from tenfuse.ir.loops import Launch, Loops
 from tenfuse.ir.memory import ALIGNMENT, Arrangement, Block, MemoryPlan
 from tenfuse.memory.arrangement import (
@@ -22,6 +21,7 @@ from tenfuse.memory.arrangement import (
     stack,
 )
 from tenfuse.memory.color_blocks import color_blocks, color_from_lists
+from tenfuse.memory.compare_sizes import covers
 from tenfuse.memory.liveness import liveness
 from tenfuse.memory.order_launches import order_launches
 from tenfuse.memory.place_blocks import Placer
@@ -118,16 +118,14 @@ def _pack_in_best_order(given: _Problem, samples: Sequence[Sizes]) -> tuple[_Pro
     plan = given.packed(samples, colored)
     for other in sorted(others, key=lambda problem: problem.bound(typical)):
         is_lower = other.bound(typical) < given.bound(typical) * (1 - _WORTHWHILE)
-        if is_lower and (recolored := _within_colors(other, colored, samples)) is not None:
+        if is_lower and (recolored := _within_colors(other, colored)) is not None:
             new = other.packed(samples, recolored)
             if height(new, typical) < height(plan, typical):
                 return other, new
     return given, plan
 
 
-def _within_colors(
-    problem: _Problem, colored: Arrangement, samples: Sequence[Sizes]
-) -> Arrangement | None:
+def _within_colors(problem: _Problem, colored: Arrangement) -> Arrangement | None:
     """Fit the blocks of a new order into the colors of the old, so that no color grows.
 
     The old coloring does not hold for the new order. This takes its place as the arrangement
@@ -135,14 +133,9 @@ def _within_colors(
     """
     size_of = dict(zip(problem.names, problem.sizes, strict=True))
     held = [list(dict.fromkeys(size_of[name] for name in slot.members)) for slot in colored]
-    values = {size: [size.evaluate(x) for x in samples] for size in set(problem.sizes)}
-
-    def covers(large: Index, small: Index) -> bool:
-        return all(map(le, values[small], values[large])) and at_most(small, large)
-
     roomy = {
         size: {color for color, sizes in enumerate(held) if any(covers(x, size) for x in sizes)}
-        for size in values
+        for size in set(problem.sizes)
     }
     for graph in problem.placer.graphs:
         options = [set.intersection(*(roomy[problem.sizes[b]] for b in x)) for x in graph.nodes]

@@ -31,23 +31,46 @@ class Target:
     l2_bytes: int
     l3_bytes: int
 
+    @property
+    def byte_dot(self) -> bool:
+        """Whether one instruction sums four products of bytes."""
+        return self.name.endswith(("+vnni", "+dotprod"))
+
+
+@dataclass(frozen=True)
+class Gpu(Target):
+    """A device. The fields of `Target` describe the processor that runs its host program."""
+
+    kind: str  # "cuda" or "opencl"
+    number: int  # among the devices of that kind
+    architecture: str  # for CUDA, such as "sm_80"
+    shared_bytes: int  # for one work-group
+    group_threads: int  # the most in one work-group, a power of two
+    warp: int  # threads that can read each other's registers
+    units: int  # multiprocessors
+
 
 _V4_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 # Best first. The caches are modest ones for each generation, since the machine is unknown.
 _TARGETS = {
     target.name: target
     for target in (
+        Target("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
         Target("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
         Target("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
         Target("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
+        Target("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
         Target("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
     )
 }
 _V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
+_V4_FEATURES = (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL")
 _FEATURES = {
-    "x86-64-v4": (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL"),
+    "x86-64-v4+vnni": (*_V4_FEATURES, "AVX512VNNI"),
+    "x86-64-v4": _V4_FEATURES,
     "x86-64-v3": _V3_FEATURES,
     "x86-64": ("SSE2",),
+    "armv8.2-a+dotprod": ("ASIMD", "ASIMDDP"),
     "armv8-a": ("ASIMD",),
 }
 

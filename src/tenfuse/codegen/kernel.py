@@ -28,10 +28,10 @@ class KernelCode:
 
 def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> KernelCode:
     """Defines the `tf_task` of the kernel's name, and `<name>_tiles`, which counts the tiles."""
-    counter = _Statements(lanes)
+    counter = Statements(lanes)
     counter.start(symbols, kernel.setup)
     counter.line(f"return {counter.index(extent(kernel.tile))};")
-    printer = _Statements(lanes)
+    printer = Statements(lanes)
     printer.start(symbols, kernel.setup)
     for number, parameter in enumerate(kernel.parameters):
         pointer = f"{'' if parameter.written else 'const '}{printer.type_of(parameter.dtype)} *"
@@ -71,7 +71,7 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
     )
 
 
-class _Statements(Expressions):
+class Statements(Expressions):
     def __init__(self, lanes: int) -> None:
         super().__init__(lanes)
         self.sorted: set[DType] = set()
@@ -100,9 +100,10 @@ class _Statements(Expressions):
             case ir.Store():
                 self._store(statement)
                 self.recent = {}
-            case ir.Pointer(name, place, count):
+            case ir.Pointer(name, place, count, dtype):
                 found = f"{self.index(place.guard)} ? {self.address(place)} : {self.zeros(place.dtype, count)}"
-                self.line(f"const {self.type_of(place.dtype)} *const {name} = {found};")
+                pointer = f"const {self.type_of(dtype)} *"
+                self.line(f"{pointer}const {name} = ({pointer})({found});")
             case ir.Prefetch(place):
                 self.line(f"tf_prefetch({self.address(place)});")
             case ir.For(var, body):
@@ -130,6 +131,8 @@ class _Statements(Expressions):
                 sides = (origin, origin_stride), (target, target_stride)
                 text = ", ".join(f"{self.address(x)}, {self.index(stride)}" for x, stride in sides)
                 self.line(f"tf_transpose_32({text});")
+            case ir.Barrier():
+                raise AssertionError("a tile has one thread on a CPU")
             case _:
                 assert_never(statement)
 

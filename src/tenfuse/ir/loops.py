@@ -2,6 +2,7 @@
 
 A kernel is the work of one tile. Its buffers and scratch blocks are flat. An expression that
 mentions the `lane` variable is a vector, with one element for each value of that variable.
+A kernel with a `WorkGroup` has no vectors: each of the group's threads runs its whole body.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tenfuse.dtypes import Array, DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, size, walk
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, minimum, size, walk
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Load, Value
 from tenfuse.ir.memory import Block, MemoryPlan
@@ -67,6 +68,49 @@ class Across(Value):
         return f"{self.how}{f'_{self.combiner.value}' if self.combiner else ''}({self.operand})"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Shuffle(Value):
+    """The operand's value in the thread `origin`, which wraps around within the warp.
+
+    All threads of a warp must evaluate it together.
+    """
+
+    dtype: DType
+    operand: Value
+    origin: Index
+
+    @property
+    def children(self) -> tuple[Value, Index]:
+        return self.operand, self.origin
+
+    def rebuild(self, *children: Any) -> Value:
+        return Shuffle(self.dtype, *children)
+
+    def __str__(self) -> str:
+        return f"shuffle({self.operand}, {self.origin})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ByteDot(Value):
+    """`total` plus the four products of the bytes in `left` and `right`, whose types are `bytes`."""
+
+    dtype: DType
+    bytes: tuple[DType, DType]
+    total: Value
+    left: Value
+    right: Value
+
+    @property
+    def children(self) -> tuple[Value, Value, Value]:
+        return self.total, self.left, self.right
+
+    def rebuild(self, *children: Any) -> Value:
+        return ByteDot(self.dtype, self.bytes, *children)
+
+    def __str__(self) -> str:
+        return f"byte_dot({self.total}, {self.left}, {self.right})"
+
+
 @dataclass(frozen=True)
 class Define:
     """Names an index for the rest of the enclosing body. It must lie in the variable's range."""
@@ -105,6 +149,7 @@ class Pointer:
     name: str
     place: Load
     count: int
+    dtype: DType  # what their bytes are read as
 
 
 @dataclass(frozen=True)
@@ -163,8 +208,16 @@ class TransposeBlock:
     origin_stride: Index
 
 
-Statement = (
-    Define | Let | Assign | Store | Pointer | Prefetch | For | If | Phase | SortRow | TransposeBlock
+@dataclass(frozen=True)
+class Barrier:
+    """The work-group's threads meet. It orders scratch, and with `buffers` the parameters too."""
+
+    reason: str
+    buffers: bool = False
+
+
+Statement = (Define | Let | Assign | Store | Pointer | Prefetch | For | If | Phase) | (
+    SortRow | TransposeBlock | Barrier
 )
 Body = tuple[Statement, ...]
 
@@ -174,6 +227,23 @@ class Parameter:
     name: str
     dtype: DType
     written: bool
+
+
+@dataclass(frozen=True)
+class WorkGroup:
+    """The threads that run one tile together on a GPU.
+
+    Scratch of up to `shared_bytes` lies in their shared memory. More than that lies in the
+    workspace, and then `slices` groups run at a time.
+    """
+
+    threads: int
+    shared_bytes: int
+    slices: int
+
+    @property
+    def thread(self) -> Var:
+        return Var("thread", constant(self.threads))
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +264,15 @@ class Kernel:
     offsets: Mapping[str, Index] = field(default_factory=dict)
     scratch_bytes: Index = ZERO
     notes: tuple[str, ...] = ()  # how it is scheduled, for reports
+    group: WorkGroup | None = None
+
+    @property
+    def scratch_copies(self) -> Index:
+        """How many tiles have their scratch in the workspace at once."""
+        if self.group is None:
+            return THREADS
+        tiles = minimum(self.tile.extent if self.tile.extent is not None else 1, self.group.slices)
+        return less(self.group.shared_bytes, self.scratch_bytes) * tiles
 
     def __str__(self) -> str:
         parameters = ", ".join(
@@ -212,7 +291,8 @@ class Kernel:
         for statement in statements(self.body):
             expect(buffers.issuperset(touched(statement)), f"{self.name}: unknown buffer")
             expect(read_only.isdisjoint(written(statement)), f"{self.name}: writes an operand")
-        _verify_scopes(self.name, (*self.setup, For(self.tile, self.body)), set())
+        given: set[Node] = {self.group.thread} if self.group else set()
+        _verify_scopes(self.name, (*self.setup, For(self.tile, self.body)), given)
 
 
 @dataclass(frozen=True)

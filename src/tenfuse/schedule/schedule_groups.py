@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tenfuse import expr
+from tenfuse.dtypes import Array
 from tenfuse.expr.value import Apply
 from tenfuse.ir.loops import Kernel, Launch, Loops
 from tenfuse.ir.memory import Block
@@ -13,17 +14,29 @@ from tenfuse.ir.stages import Join, Reduce, Stage, extent
 from tenfuse.schedule.emit.kernel import Variant, emit_kernel
 from tenfuse.schedule.plan_region import Choice, plan_region
 from tenfuse.schedule.scheduler import Scheduler, Wiring
-from tenfuse.schedule.weights import Packing, lay_out
+from tenfuse.schedule.weights import Packing
 
 # With fewer than this on the lanes that a plan forces, another plan takes over.
 _FEW = 4
 
 
+# The kernels that carry out a group, in order, each with the weights that it wants packed.
+Kernels = list[tuple[Kernel, list[Packing]]]
+
+
 def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> Loops:
+    return launch_groups(
+        groups, scheduler, lambda name, wiring: [emit_kernel(name, _variants(wiring, scheduler))]
+    )
+
+
+def launch_groups(
+    groups: Sequence[frozenset[int]], scheduler: Scheduler, emit: Callable[[str, Wiring], Kernels]
+) -> Loops:
     program = scheduler.program
-    kernels: dict[object, tuple[Kernel, list[Packing]]] = {}
+    kernels: dict[object, Kernels] = {}
     packed: dict[tuple[str, Packing], str] = {}
-    layouts: dict[str, tuple[str, Packing | None]] = {}
+    weights: dict[str, Array] = {}
     launches = []
     for group in groups:
         if isinstance(program.stages[min(group)].kind, Join):
@@ -31,22 +44,25 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
         wiring = scheduler.wire(group)
         if wiring.key not in kernels:
             name = f"k{len(kernels)}_{_title([outline.stage for outline in wiring.outlines])}"
-            kernels[wiring.key] = emit_kernel(name, _variants(wiring, scheduler))
-        kernel, packings = kernels[wiring.key]
-        plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
-        buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
-        layouts |= {name: (name, None) for name in buffers if name in program.constants}
-        for packing in packings:
-            weight = wiring.outlines[packing.stage].weight
-            assert weight
-            constant, key = weight.load.buffer, replace(packing, stage=0, axes=())
-            buffers.append(packed.setdefault((constant, key), f"{constant}_packed{len(packed)}"))
-            layouts[buffers[-1]] = constant, packing
-        faults = tuple(source for outline in wiring.outlines for source in outline.faults)
-        launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
+            kernels[wiring.key] = emit(name, wiring)
+        for kernel, packings in kernels[wiring.key]:
+            plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
+            buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
+            weights |= {name: program.constants[name] for name in buffers if name in program.constants}
+            for packing in packings:
+                weight = wiring.outlines[packing.stage].weight
+                assert weight
+                constant, key = weight.load.buffer, replace(packing, stage=0, axes=())
+                buffers.append(
+                    packed.setdefault((constant, key), f"{constant}_packed{len(packed)}")
+                )
+                if buffers[-1] not in weights:
+                    weights[buffers[-1]] = packing.pack(program.constants[constant])
+            faults = tuple(source for outline in wiring.outlines for source in outline.faults)
+            launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
     used = dict.fromkeys(name for launch in launches for name in launch.buffers)
     blocks = tuple(Block(name, program.bytes[name]) for name in used if name in program.position)
-    return Loops(program.signature, tuple(launches), lay_out(layouts, program.constants), blocks)
+    return Loops(program.signature, tuple(launches), weights, blocks)
 
 
 def _variants(wiring: Wiring, scheduler: Scheduler) -> list[Variant]:

@@ -73,7 +73,10 @@ class Scheduler:
             return RunsAlone()
         if isinstance(stages[0].kind, Join):
             return Estimate(0, 0, 0, 0)
-        answer = self._answer(self.wire(group))
+        return self._estimate(self.wire(group))
+
+    def _estimate(self, wiring: Wiring) -> Estimate | Refusal:
+        answer = self._answer(wiring)
         return answer if isinstance(answer, Refusal) else answer[1]
 
     def choice(self, wiring: Wiring) -> Choice:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tenfuse import expr
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index
-from tenfuse.expr.value import Load
 from tenfuse.ir.loops import THREADS, Body, Define, If, Kernel, Parameter, Phase, Statement
 from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import extent
@@ -16,6 +15,7 @@ from tenfuse.schedule.emit.nests import emit_nest
 from tenfuse.schedule.emit.prefetch import prefetches
 from tenfuse.schedule.emit.spans import piece, piece_count
 from tenfuse.schedule.nests import Nest
+from tenfuse.schedule.parameters import overwritten, parameters
 from tenfuse.schedule.plan import Plan
 from tenfuse.schedule.weights import Packing
 
@@ -45,11 +45,11 @@ def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Pa
         for frame in frames
         for block, size in frame.plan.scratch(frame.capacity).items()
     ]
-    weights = (Parameter(name, packing.dtype, False) for packing, name in packings.items())
-    overwrites = frozenset.intersection(*(_overwrites(variant.plan) for variant in variants))
+    weights = (Parameter(name, packing.element, False) for packing, name in packings.items())
+    overwrites = frozenset.intersection(*(overwritten(variant.plan) for variant in variants))
     kernel = Kernel(
         name,
-        (*_parameters(variants[0].plan), *weights),
+        (*parameters(variants[0].plan), *weights),
         tuple(blocks),
         tuple(define for defines, _ in counts for define in defines),
         number,
@@ -117,44 +117,6 @@ def _phases(frame: Frame, nests: Sequence[Nest]) -> Body:
         comment = ", ".join(task.name for task in nest.tasks)
         phases.append(Phase(comment, emit_nest(frame, nest), defines, overwrites))
     return tuple(phases)
-
-
-def _accesses(plan: Plan) -> list[tuple[Load, int, bool]]:
-    """Each access to a parameter, with the position of its nest and whether it writes."""
-    found = []
-    for number, nest in enumerate(plan.nests):
-        found += [(load, number, False) for load in nest.loads if plan.is_parameter(load)]
-        found += [(task.place, number, True) for task in nest.tasks if task.place]
-    return found
-
-
-def _parameters(plan: Plan) -> list[Parameter]:
-    accesses = _accesses(plan)
-    written = {place.buffer for place, _, writes in accesses if writes}
-    types = {place.buffer: place.dtype for place, _, _ in accesses}
-    return [
-        Parameter(name, types[name], name in written)
-        for name in sorted(types, key=lambda x: int(x[1:]))
-    ]
-
-
-def _overwrites(plan: Plan) -> frozenset[tuple[str, str]]:
-    """A result may take the place of an operand that is read only where and before it is written."""
-    by_buffer: dict[str, list[tuple[Load, int, bool]]] = {}
-    for access in _accesses(plan):
-        by_buffer.setdefault(access[0].buffer, []).append(access)
-    return frozenset(
-        (new, old)
-        for new, ((place, written_in, writes), *others) in by_buffer.items()
-        if writes and not others
-        for old, reads in by_buffer.items()
-        if all(
-            not also_writes
-            and nest <= written_in
-            and (x.index, x.dtype.bytes) == (place.index, place.dtype.bytes)
-            for x, nest, also_writes in reads
-        )
-    )
 
 
 def _notes(variant: Variant) -> list[str]:

@@ -28,6 +28,12 @@ def test_a_slower_fusion_is_left_out():
     assert kernels(program, "search", lambda names: 5000 * ("C" in names)) == ["AB", "C"]
 
 
+@pytest.mark.parametrize(("loss", "expected"), [(2, ["AB", "CD"]), (20, ["A", "B", "C", "D"])])
+def test_a_tie_goes_to_fewer_kernels(loss, expected):
+    # Each fusion saves 801 of 1,602 seconds before its extra cost.
+    assert kernels(toy("A:0 B:A C:1 D:C"), "search", lambda names: 801 + loss) == expected
+
+
 def test_a_kernel_is_found_though_all_of_its_parts_are_refused():
     # In each layer V and the shared mask M stand in the middle of the chain, by position.
     layer = "Q{n}:{x} S{n}:Q{n} {mask} A{n}:S{n},M X{n}:A{n} E{n}:A{n},X{n} Z{n}:E{n} "

@@ -19,6 +19,8 @@ from tenfuse.ir.stages import Map
 ROUNDS = 6
 # A round that gains a smaller share than this is the last.
 LEAST_GAIN = 1e-3
+# The model cannot tell apart times that differ by this share.
+TIE = 0.005
 LONGEST_BUNDLE = 16
 # A pair of kernels with so few stages is regrouped in every way, if their sizes sum to no more.
 SMALL_REGION, SMALL_REGION_WORK = 12, 250
@@ -28,8 +30,8 @@ def search(check: Check) -> Partition:
     if not check.flow.size:
         return Partition(check.flow)
     line = line_up(check.flow, Partition(check.flow).ordered(), sides_first=True)
-    starts = cheapest_runs(check, _bundle(check, line)), fuse_greedily(check).ordered()
-    plan = min(starts, key=check.seconds)
+    greedy = fuse_greedily(check).ordered()
+    plan = min(cheapest_runs(check, _bundle(check, line)), greedy, key=check.seconds)
     settled: set[tuple[Group, Group]] = set()
     for _ in range(ROUNDS):
         before = check.seconds(plan)
@@ -39,7 +41,8 @@ def search(check: Check) -> Partition:
         plan = recombine(check, plan)
         if check.seconds(plan) >= before * (1 - LEAST_GAIN):
             break
-    return Partition(check.flow, plan)
+    plan = _merge_ties(check, plan, check.seconds(greedy))
+    return Partition(check.flow, min(plan, greedy, key=check.seconds))
 
 
 def _bundle(check: Check, line: list[Group]) -> list[Group]:
@@ -81,4 +84,18 @@ def _move_borders(
             partition.replace(pair, best)
         else:
             settled.add(pair)
+    return partition.ordered()
+
+
+def _merge_ties(check: Check, plan: list[Group], most_seconds: float) -> list[Group]:
+    """In a tie one kernel beats two, since it needs no workspace between them."""
+    partition = Partition(check.flow, plan)
+    spare = most_seconds * (1 + 1e-12) - check.seconds(plan)  # so that rounding does not decide
+    for earlier, later in neighbors(partition):
+        pair = partition.owner[min(earlier)], partition.owner[min(later)]
+        if pair[0] != pair[1] and check.refusal(partition, *pair) is None:
+            loss = check.seconds([pair[0] | pair[1]]) - check.seconds(pair)
+            if loss <= min(spare, TIE * check.seconds(pair)):
+                partition.replace(pair, [pair[0] | pair[1]])
+                spare -= loss
     return partition.ordered()

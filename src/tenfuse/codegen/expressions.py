@@ -29,7 +29,7 @@ from tenfuse.expr import (
 from tenfuse.expr.index import Atom, Div, Extreme, Positive
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Apply, Const, Convert, FromIndex, InRange, Load, Lookup, Value
-from tenfuse.ir.loops import Across, Local, lane
+from tenfuse.ir.loops import Across, ByteDot, Local, lane
 
 _INT64 = 1 << 63
 
@@ -195,6 +195,9 @@ class Expressions:
             case Across(dtype, how, combiner, inner):
                 name = f"{how}_{combiner.value}" if combiner else how
                 return f"tf_{name}_{self.type_of(dtype, True)}({self.vector(inner)})"
+            case ByteDot(_, (left, right)):
+                operands_text = ", ".join(map(self.vector, value.children))
+                return f"tf_dot_{left.value}_{right.value}({operands_text})"
             case FromIndex(dtype, index):
                 return self._index_vector(dtype, index) if vector else self.index(index)
             case Load():

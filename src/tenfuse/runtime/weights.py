@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tenfuse.artifact import ALIGNMENT, Artifact, aligned_empty
+from tenfuse.artifact import ALIGNMENT, Artifact
 from tenfuse.dtypes import Array
 from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.blocks import Block

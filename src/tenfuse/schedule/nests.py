@@ -37,6 +37,8 @@ class Nest:
     rows: int = 1
     vectors: int = 1
     transposes: bool = False
+    # How many steps of the innermost sum one instruction takes: four for products of bytes.
+    stride: int = 1
     # Modelled cycles for one vector of the prologue and anchor, and for one of the epilogue.
     cycles: tuple[float, float] = (0, 0)
 

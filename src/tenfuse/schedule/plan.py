@@ -89,7 +89,8 @@ class Plan:
         blocks = math.ceil(panel / (self.target.l2_bytes * 0.4))
         if blocks < 2 or len(lengths) < len(nest.inner) or self.streamed in nest.inner:
             return None
-        return Cut(max(1, lengths[0] // blocks))
+        step = nest.stride if len(lengths) == 1 else 1
+        return Cut(max(1, lengths[0] // blocks // step) * step, step)
 
     def buffers_tile(self, nest: Nest) -> bool:
         """Whether the nest's accumulators reach its epilogue through scratch."""

@@ -102,7 +102,8 @@ class _Tiling:
         widths += [1 for x in nests if x.transposes and x.row is axis]
         if widths:
             return self.lanes * (math.lcm(*(x.vectors for x in packed)) if packed else max(widths))
-        return next((nest.rows for nest in nests if nest.row is axis), 1)
+        strides = (nest.stride for nest in self.plan.nests if nest.inner[-1:] == (axis,))
+        return math.lcm(next((nest.rows for nest in nests if nest.row is axis), 1), *strides)
 
     def _clipped(self, axis: Var, cut: Cut) -> Cut:
         return replace(cut, capacity=max(1, min(cut.capacity, extent(axis).value or cut.capacity)))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, rewrite
-from tenfuse.expr.value import Load
+from tenfuse.expr.value import Convert, Load
 from tenfuse.ir.stages import Map, Reduce, Scan, extent
 from tenfuse.schedule import cycles
 from tenfuse.schedule.cycles import Access, arithmetic_cycles
@@ -51,7 +51,7 @@ def nest_cycles(nest: Nest, lengths: Mapping[Var, float], lanes: int) -> float:
     if nest.register_tiled:
         chains = min(nest.rows, counts[nest.row]) if nest.row else 1
         chains *= min(nest.vectors, counts[nest.lane]) if nest.lane else 1
-        inner = max(inner, cycles.LATENCY / max(chains, 1))
+        inner = max(inner, cycles.LATENCY / max(chains, 1) / nest.stride)
     results = math.prod(counts[axis] for axis in nest.axes)
     starts = results / max(counts.get(nest.lane, 1) if nest.lane in nest.axes else 1, 1)  # type: ignore[arg-type]
     steps = math.prod(counts[axis] for axis in nest.inner)
@@ -162,11 +162,18 @@ class Vectorizer:
             light = sum(arithmetic_cycles(x.body, lanes) for x in (*nest.prologue, anchor)) < 4
             return replace(nest, vectors=1 if along else min(needed, 4 if light else 2))
         others = [axis for axis in nest.axes if axis is not lane]
+        nest = replace(
+            nest, inner=tuple(sorted(nest.inner, key=lambda axis: self._depth(nest, axis)))
+        )
+        if self._multiplies_bytes(nest):
+            nest = replace(nest, stride=4)
         if nest.multiplies_matrices:
             wide = next(factor for factor in anchor.factors if lane in factor.variables)
             others = [axis for axis in others if axis not in wide.variables]
             accumulators = self.target.registers * 3 // 4 // size
             widest = max(1, accumulators // 6)
+            if nest.stride > 1 and not self.target.byte_dot:  # the widened bytes need registers too
+                accumulators = accumulators * 2 // 3
             # A narrower panel is worth it only if it leaves no ragged last one.
             even = [n for n in (widest, widest - 1) if n > 1 and needed % n == 0]
             vectors = min(needed, even[0] if even else widest)
@@ -178,8 +185,30 @@ class Vectorizer:
         rows = (
             min(accumulators // vectors, _MOST_ROWS, extent(row).value or _MOST_ROWS) if row else 1
         )
-        inner = sorted(nest.inner, key=lambda axis: self._depth(nest, axis))
-        return replace(nest, inner=tuple(inner), row=row, rows=rows, vectors=vectors)
+        return replace(nest, row=row, rows=rows, vectors=vectors)
+
+    def _multiplies_bytes(self, nest: Nest) -> bool:
+        """Whether packed bytes meet others that lie four at a time along the innermost sum."""
+        if (
+            not (nest.multiplies_matrices and nest.anchor)
+            or nest.anchor.body.dtype is not DType.INT32
+        ):
+            return False
+        factors = sorted(nest.anchor.factors, key=lambda factor: nest.lane in factor.variables)
+        row, panel = (x.operand if isinstance(x, Convert) else None for x in factors)
+        if not (isinstance(row, Load) and isinstance(panel, Load)) or nest.prologue:
+            return False
+        axis, weights = nest.inner[-1], self.region.weights
+        return (
+            {row.dtype, panel.dtype} <= {DType.INT8, DType.UINT8}
+            and panel.buffer in weights
+            and axis in panel.variables
+            and (extent(axis).value or 1) % 4 == 0
+            and (row.buffer in self.layouts or row.buffer not in self.kept)
+            and self._access(row, axis) is Access.DENSE
+            and {_step(index, axis) for index in row.index} <= {0, 1}
+            and axis not in row.guard.variables
+        )
 
     def _rows_along(self, axis: Var) -> tuple[int, bool]:
         return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is None
@@ -281,6 +310,8 @@ class Vectorizer:
         outer = sum(price(task, False) + stores(task) for task in nest.epilogue)
         if anchor := nest.anchor:
             inner += price(anchor, nest.register_tiled) + cycles.SIMPLE * (not anchor.factors)
+            if nest.stride > 1:
+                inner = cycles.SIMPLE * (1.3 if self.target.byte_dot else 4) / nest.stride
             outer += stores(anchor) + cycles.STORE * (1 + bool(anchor.initial))
             if nest.lane in nest.inner or (
                 isinstance(anchor.kind, Scan) and anchor.kind.axis is nest.lane

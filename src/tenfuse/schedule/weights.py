@@ -8,12 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from tenfuse.artifact import ALIGNMENT, aligned_empty
+from tenfuse.artifact import aligned_empty
 from tenfuse.dtypes import Array, DType
 from tenfuse.expr import Index, Var, constant
 from tenfuse.ir.stages import flatten
@@ -28,7 +27,8 @@ Runs = tuple[tuple[int, int], ...]
 class Packing:
     """The weight of the group's stage number `stage`, as [*outer, panel, *inner, lane in panel].
 
-    `lane` is the position in `axes` of the axis that is cut into panels of `width`.
+    `lane` is the position in `axes` of the axis that is cut into panels of `width`. Each lane holds
+    `group` neighbors along the last axis, and is then read as one int32.
     """
 
     stage: int
@@ -38,6 +38,7 @@ class Packing:
     runs: tuple[Runs, ...]
     lane: int
     width: int
+    group: int = 1
 
     @property
     def lengths(self) -> list[int]:
@@ -47,39 +48,29 @@ class Packing:
     def shape(self) -> tuple[int, ...]:
         shape = self.lengths
         shape[self.lane] = -(-shape[self.lane] // self.width)
+        shape[-1] //= self.group
         return *shape, self.width
+
+    @property
+    def element(self) -> DType:
+        return self.dtype if self.group == 1 else DType.INT32
 
     def address(self, at: Mapping[Any, Index]) -> Index:
         index = [at[axis] for axis in self.axes]
         index[self.lane], within = index[self.lane] // self.width, index[self.lane] % self.width
+        index[-1] //= self.group
         return flatten((*index, within), tuple(map(constant, self.shape)))
 
-    def pack(self, flat: Array, into: Array) -> None:
+    def pack(self, flat: Array) -> Array:
         view = strided(flat, self.offset, [run for each in self.runs for run in each])
         plain = np.moveaxis(view.reshape(self.lengths), self.lane, -1)
-        packed = into.reshape(self.shape)
+        packed = aligned_empty(self.shape, self.element.numpy)
+        if self.group > 1:
+            plain = np.ascontiguousarray(np.swapaxes(plain, -1, -2)).view(np.int32).swapaxes(-1, -2)
         for number, panel in enumerate(np.moveaxis(packed, self.lane, 0)):
             part = plain[..., number * self.width :][..., : self.width]
             panel[..., : part.shape[-1]], panel[..., part.shape[-1] :] = part, 0
-
-
-def lay_out(
-    layouts: Mapping[str, tuple[str, Packing | None]], constants: Mapping[str, Array]
-) -> dict[str, Array]:
-    """Each weight from its constant. They share one allocation, which can then have huge pages."""
-    sizes = [
-        constants[name].itemsize * (math.prod(packing.shape) if packing else constants[name].size)
-        for name, packing in layouts.values()
-    ]
-    starts = list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
-    memory, weights = aligned_empty((starts[-1],), np.dtype(np.uint8)), {}
-    for (weight, (name, packing)), start, size in zip(layouts.items(), starts, sizes, strict=False):
-        weights[weight] = memory[start : start + size].view(constants[name].dtype)
-        if packing:
-            packing.pack(constants[name], weights[weight])
-        else:
-            weights[weight][:] = constants[name]
-    return weights
+        return packed.reshape(-1)
 
 
 def packing_for(view: WeightView, nest: Nest, lanes: int) -> Packing:
@@ -93,4 +84,6 @@ def packing_for(view: WeightView, nest: Nest, lanes: int) -> Packing:
     if nest.lane not in axes:
         return Packing(view.stage, view.dtype, view.offset, axes, runs, 0, 1)
     width = lanes * (nest.vectors if nest.register_tiled else 1)
-    return Packing(view.stage, view.dtype, view.offset, axes, runs, axes.index(nest.lane), width)
+    return Packing(
+        view.stage, view.dtype, view.offset, axes, runs, axes.index(nest.lane), width, nest.stride
+    )

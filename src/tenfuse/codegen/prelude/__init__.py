@@ -27,6 +27,7 @@ _HEADERS = (
     "across_lanes.h",
     "arithmetic.h",
     "casts.h",
+    "byte_dot.h",
 )
 
 

@@ -56,7 +56,7 @@ class Point:
             address = packing.address(
                 dict(zip((i.variable for i in node.index), index, strict=True))
             )
-            return Load(node.dtype, name, (address,), ONE)
+            return Load(packing.element, name, (address,), ONE)
         name, padded = node.buffer, False
         if layout := frame.plan.layouts.get(node.buffer):
             place = dict(zip(layout.axes, index, strict=True))

@@ -15,9 +15,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tenfuse import expr
+from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, rewrite, substitute
-from tenfuse.expr.value import Load, Value, load
-from tenfuse.ir.loops import Assign, Body, Define, Let, Pointer, Prefetch, Statement, Store
+from tenfuse.expr.value import Load, Value, load, unconverted
+from tenfuse.ir.loops import Assign, Body, ByteDot, Define, Let, Pointer, Prefetch, Statement, Store
 from tenfuse.ir.stages import extent, flatten
 from tenfuse.schedule.emit.frame import Binding, Column, Frame, when
 from tenfuse.schedule.emit.point import Point, combine
@@ -134,19 +135,20 @@ class RegisterTiles:
             span = frame.span(axis)
 
             def step(k: Index) -> Body:
-                here, body = {**at, axis: span.start + k}, list[Statement]()
+                here, body = {**at, axis: span.start + k * nest.stride}, list[Statement]()
                 for total, (row, _, column) in cells.items():
                     there = point(here, row, column)
-                    term = self._unguarded(there.term(), k.variable, extent(axis), pointers)
-                    body += [
-                        Assign(total, combine(self.combiner, total, term)),
-                        *there.stores(nest.prologue),
-                    ]
+                    if nest.stride > 1:
+                        combined = self._byte_dot(total, there, k, pointers)
+                    else:
+                        term = self._unguarded(there.term(), k.variable, extent(axis), pointers)
+                        combined = combine(self.combiner, total, term)
+                    body += [Assign(total, combined), *there.stores(nest.prologue)]
                 points = (point(here, row, column) for row, _, column in cells.values())
                 fetched = dict.fromkeys(x for there in points for x in there.prefetches())
                 return (*ahead(here), *fetched, *body)
 
-            loop = frame.loop(axis, span.length, step)
+            loop = frame.loop(axis, span.length // nest.stride, step)
             return (*pointers.values(), *loop)
 
         start: list[Statement] = []
@@ -202,12 +204,26 @@ class RegisterTiles:
             start = substitute(x, {k: ZERO})
             if start not in pointers:
                 count = (most.value - 1) * (stride.value or 0) + 1
-                pointers[start] = Pointer(self.frame.name("run"), start, count)
+                pointers[start] = Pointer(self.frame.name("run"), start, count, x.dtype)
             return Load(x.dtype, pointers[start].name, (stride * k.index,), ONE)
 
         return (
             rewrite(term, through_pointer) if any(x.guard is not ONE for x in term.loads) else term
         )
+
+    def _byte_dot(
+        self, total: Value, point: Point, k: Index, pointers: dict[Load, Pointer]
+    ) -> Value:
+        factors = sorted(self.anchor.factors, key=lambda factor: self.nest.lane in factor.variables)
+        row, panel = map(unconverted, factors)
+        start = substitute(point.value(row), dict.fromkeys(filter(None, [k.variable]), ZERO))
+        if not isinstance(start, Load):
+            return total
+        if start not in pointers:
+            count = extent(self.nest.inner[-1]).value or 0
+            pointers[start] = Pointer(self.frame.name("run"), start, count, DType.INT32)
+        four = Load(DType.INT32, pointers[start].name, (k,), ONE)
+        return ByteDot(DType.INT32, (row.dtype, panel.dtype), total, four, point.value(panel))
 
     def _prefetcher(
         self, panel: _Panel, blocks: Index
@@ -220,18 +236,20 @@ class RegisterTiles:
         if not weight or not streams or blocks is ONE:
             return (), lambda *_: ()
         spans, width = [frame.span(axis) for axis in nest.inner], nest.vectors * frame.lanes
-        depth = expr.product(span.length for span in spans)
+        depth = expr.product(span.length for span in spans) // nest.stride
         corner = {axis: span.start for axis, span in zip(nest.inner, spans, strict=True)}
         now = Point(frame, nest, {**panel.at, **corner}, panel.columns[0]).memory(weight)
         assert isinstance(now, Load)
         following = substitute(now.index[0], {frame.lane: ZERO}) + depth * width
-        line = LINE_BYTES // weight.dtype.bytes
+        line = LINE_BYTES // now.dtype.bytes
         each = min(_PREFETCHES, math.ceil(width / line))
         pace = Var(frame.name("pace"), None)
 
         def ahead(block: Index, at: Binding) -> Body:
             steps = tuple(at[axis] - corner[axis] for axis in nest.inner)
-            done = (block * depth + flatten(steps, tuple(span.length for span in spans))) * each
+            done = (
+                block * depth + flatten(steps, tuple(span.length for span in spans)) // nest.stride
+            ) * each
             places = (following + (done + n) * pace.index for n in range(each))
             return tuple(Prefetch(Load(now.dtype, now.buffer, (x,), ONE)) for x in places)
 

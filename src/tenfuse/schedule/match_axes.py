@@ -8,6 +8,7 @@ that every read inside the group passes through unchanged. Axes that always go t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, permutations
@@ -15,6 +16,8 @@ from itertools import pairwise, permutations
 from tenfuse.expr import Index, Var
 from tenfuse.ir.stages import Scan, Scatter, Sort, extent
 from tenfuse.schedule.outline import Outline
+
+_DEEP, _SHORT = 64, 24
 
 
 @dataclass(eq=False)
@@ -66,7 +69,7 @@ class Matching:
             if not self._go_together(outer, inner):
                 continue
             dense = self._are_dense(outer, inner)
-            if dense or (self._are_rows(outer) and self._are_rows(inner)):
+            if dense or (self._are_rows(outer) and self._are_rows(inner) and self._pays(inner)):
                 first.axes += second.axes
                 first.dense &= second.dense and dense
                 chain |= dict.fromkeys(second.axes, first)
@@ -159,6 +162,12 @@ class Matching:
             else:
                 dims = zip(self.outlines[producer].stage.axes, load.index, strict=True)
                 yield from (index for var, index in dims if self.of[producer][var].whole)
+
+    def _pays(self, inner: Axis) -> bool:
+        """Whether full register tiles are worth a division for each of their rows."""
+        sums = (outline.stage.inner_axes for outline in self.outlines if outline.weight)
+        depth = sum(math.prod(extent(axis).value or 1 for axis in axes) for axes in sums)
+        return depth >= _DEEP or (inner.extent.value or _SHORT) < _SHORT
 
     def _are_rows(self, axis: Axis) -> bool:
         """Whether weights are reused along the axis. Register tiles want all such axes as one."""

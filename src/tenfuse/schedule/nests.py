@@ -9,7 +9,7 @@ where it is computed. A reduction or scan takes such a nest of maps as its epilo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tenfuse.expr import Var
@@ -116,13 +116,20 @@ def form_nests(tasks: Sequence[Task], *, siblings: bool) -> list[Nest]:
             nests.append(nest := _Growing(task.axes))
         nest.axes, nest.anchor = task.axes, task
         nest.note(task, nest.prologue if fusible else None)
-    return [
-        Nest(
-            x.axes,
-            x.anchor.inner if x.anchor else (),
-            tuple(x.prologue),
-            x.anchor,
-            tuple(x.epilogue),
-        )
-        for x in reversed(nests)
-    ]
+    done: list[Nest] = []
+    for x in reversed(nests):
+        inner = x.anchor.inner if x.anchor else ()
+        found = Nest(x.axes, inner, tuple(x.prologue), x.anchor, tuple(x.epilogue))
+        if done and _continues_prologue(done[-1], found):
+            found = replace(done[-1], prologue=done.pop().prologue + found.epilogue)
+        done.append(found)
+    return done
+
+
+def _continues_prologue(nest: Nest, maps: Nest) -> bool:
+    """Whether the maps that follow a reduction can be computed on its way."""
+    if maps.anchor or not nest.prologue or set(maps.axes) != {*nest.axes, *nest.inner}:
+        return False
+    names, ready = {task.name for task in nest.tasks}, {task.own for task in nest.prologue}
+    shared = [load for load in maps.loads if load.buffer in names]
+    return bool(shared) and ready.issuperset(shared)

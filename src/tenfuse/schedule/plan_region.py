@@ -40,7 +40,7 @@ class Choice:
 
 def lengths_at(region: Region, sizes: Mapping[Var, int]) -> dict[Var, int]:
     axes = {axis for task in region.tasks for axis in (*task.axes, *task.inner)}
-    return {axis: extent(axis).evaluate(sizes) for axis in axes}
+    return {axis: max(0, extent(axis).evaluate(sizes)) for axis in axes}
 
 
 def plan_region(
@@ -58,14 +58,17 @@ def plan_region(
             scratch = scratch_bytes(plan, lengths, setting.memory)
             choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
         if choices:
-            # Scratch that grows with a free size would leave the cache at other sizes.
-            return min(choices, key=lambda x: x.cost.seconds * (1.2 if _unbounded(x.plan) else 1))
+            return min(choices, key=lambda x: x.cost.seconds * risk(x.plan))
     return min(refusals, key=lambda refusal: refusal.needed)
 
 
-def _unbounded(plan: Plan) -> bool:
-    axes = (axis for layout in plan.layouts.values() for axis in layout.axes)
-    return any(axis not in plan.cuts and extent(axis).value is None for axis in axes)
+def risk(plan: Plan) -> float:
+    """A factor on the time, for scratch that grows with free sizes and so will leave the cache."""
+    growing = (
+        {size for axis in layout.axes if axis not in plan.cuts for size in extent(axis).variables}
+        for layout in plan.layouts.values()
+    )
+    return 1 + 0.25 * max(map(len, growing), default=0) ** 2
 
 
 def _drafts(

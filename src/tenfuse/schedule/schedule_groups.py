@@ -48,7 +48,9 @@ def launch_groups(
         for kernel, packings in kernels[wiring.key]:
             plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
             buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
-            weights |= {name: program.constants[name] for name in buffers if name in program.constants}
+            weights |= {
+                name: program.constants[name] for name in buffers if name in program.constants
+            }
             for packing in packings:
                 weight = wiring.outlines[packing.stage].weight
                 assert weight
@@ -70,7 +72,6 @@ def _variants(wiring: Wiring, scheduler: Scheduler) -> list[Variant]:
     if plan.forced is None or (length := extent(plan.forced)).value is not None:
         return [Variant(plan)]
     sizes = scheduler.program.signature.typical | dict.fromkeys(length.variables, 1)
-    sizes |= {size: max(value, _FEW) for size, value in sizes.items() if value > 1}
     other = plan_region(plan.region, sizes, scheduler.setting)
     # Where the sizes that are reduced over shrink along with the lanes, little time is at stake.
     lengths = [extent(axis) for task in plan.region.tasks for axis in task.inner]

@@ -1,7 +1,8 @@
 """Answers fusion's question: can these stages be one kernel, and what would it cost?
 
 Groups of the same structure, such as the layers of a model, are planned once. A kernel's modelled
-time is that at the typical sizes plus a share of that at small ones, since one kernel serves both.
+time is that at the typical sizes, plus that of a few calls with every free size at 1, since one
+kernel serves both.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from tenfuse.options import Options
 from tenfuse.schedule.cost import Machine, cost
 from tenfuse.schedule.match_axes import Matching
 from tenfuse.schedule.outline import Outline
-from tenfuse.schedule.plan_region import Choice, Setting, lengths_at, plan_region
+from tenfuse.schedule.plan_region import Choice, Setting, lengths_at, plan_region, risk
 from tenfuse.schedule.refusals import (
     Refusal,
     RunsAlone,
@@ -28,7 +29,7 @@ from tenfuse.schedule.region import build_region
 from tenfuse.target import Target
 
 _MOST_STAGES = 96
-_SMALL_SIZE, _SMALL_SHARE = 4, 0.5
+_LARGEST_SHARE = 4
 # Below this many iterations of any stage, a kernel may as well run on one thread.
 _PARALLEL_WORK = 1 << 16
 
@@ -120,13 +121,10 @@ class Scheduler:
             )
         if isinstance(choice, ScratchTooLarge):
             return choice if region.shared else UnboundedRegion()
-        seconds = choice.cost.seconds
-        small = {size: min(value, _SMALL_SIZE) for size, value in typical.items()}
-        if small != typical:
-            lengths, machine = lengths_at(region, small), self.setting.machine
-            seconds += (
-                _SMALL_SHARE * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds
-            )
+        seconds = choice.cost.seconds * risk(choice.plan)
+        if share := min(math.sqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
+            lengths, machine = lengths_at(region, dict.fromkeys(typical, 1)), self.setting.machine
+            seconds += share * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds
         return choice, Estimate(
             seconds, choice.scratch_bytes, choice.cost.traffic_bytes, choice.cost.tiles
         )

@@ -98,7 +98,11 @@ class _Streaming:
                 self.before.append(task)
         loop = [self._keeping_old(task) for task in self.loop]
         loop += [_map(peak, "sum", _read(peak, "new")) for peak in self.peaks.values()]
-        return Sections(tuple(self.before), self.axis, tuple(loop), tuple(self.after))
+        after: list[Task] = []
+        for task in reversed(self.after):  # a finished peak may have no reader left
+            if task.place or any(x.buffer == task.name for other in after for x in other.loads):
+                after.insert(0, task)
+        return Sections(tuple(self.before), self.axis, tuple(loop), tuple(after))
 
     def _add_term(self, task: Task) -> None:
         term = self._term(task.body)

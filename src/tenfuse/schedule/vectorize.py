@@ -180,7 +180,7 @@ class Vectorizer:
             row = max(reversed(others), key=self._rows_along, default=None)
         else:
             accumulators = (8 if anchor.factors else 4) // size
-            vectors = min(needed, 4 // size)
+            vectors = min(needed, (2 if anchor.factors and others else 4) // size)
             row = others[-1] if others else None
         rows = (
             min(accumulators // vectors, _MOST_ROWS, extent(row).value or _MOST_ROWS) if row else 1
@@ -211,7 +211,7 @@ class Vectorizer:
         )
 
     def _rows_along(self, axis: Var) -> tuple[int, bool]:
-        return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is None
+        return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is not None
 
     def _depth(self, nest: Nest, axis: Var) -> tuple[bool, bool]:
         """Innermost goes an axis that no guard depends on, and then one that an operand is dense in."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenfuse.expr import ONE, Op, Var
+from tenfuse.expr.index import Atom
 from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Load, Value, call, const, load
@@ -20,14 +21,21 @@ from tenfuse.schedule.weights import packing_for
 
 
 class Point:
-    """`result` is the value of the nest's anchor here, once that is known."""
+    """`result` is the value of the nest's anchor here, once that is known. Tests may be known to hold."""
 
     def __init__(
-        self, frame: Frame, nest: Nest, at: Binding, column: Column, result: Value | None = None
+        self,
+        frame: Frame,
+        nest: Nest,
+        at: Binding,
+        column: Column,
+        result: Value | None = None,
+        holding: Sequence[Atom] = (),
     ) -> None:
         self.frame, self.nest, self.live = frame, nest, column.live
         self._done: dict[Node, Any] = {**at, **column.at}  # type: ignore[dict-item]
         self._registers = {task.name: task for task in nest.tasks if task is not nest.anchor}
+        self._done |= dict.fromkeys(holding, ONE)
         if nest.anchor and result:
             self._done[nest.anchor.own] = result
 

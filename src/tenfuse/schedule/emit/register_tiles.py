@@ -11,12 +11,13 @@ that does not depend on the row or the vector is read once for all of them, sinc
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tenfuse import expr
 from tenfuse.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, rewrite, substitute
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, at_most, constant, rewrite, substitute, walk
+from tenfuse.expr.index import Atom, Positive
 from tenfuse.expr.value import Load, Value, load, unconverted
 from tenfuse.ir.loops import Assign, Body, ByteDot, Define, Let, Pointer, Prefetch, Statement, Store
 from tenfuse.ir.stages import extent, flatten
@@ -28,6 +29,8 @@ from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.plan import tile_buffer
 
 _PREFETCHES = 2
+_LONG_RUN = 16
+_MOST_UNROLLED = 48
 
 
 @dataclass(frozen=True)
@@ -126,10 +129,16 @@ class RegisterTiles:
             for number, column in enumerate(panel.columns)
         }
 
-        def point(at: Binding, row: Index, column: Column, result: Value | None = None) -> Point:
-            return Point(frame, nest, self._with_row(at, first + row), column, result)
+        def point(
+            at: Binding,
+            row: Index,
+            column: Column,
+            result: Value | None = None,
+            holding: Sequence[Atom] = (),
+        ) -> Point:
+            return Point(frame, nest, self._with_row(at, first + row), column, result, holding)
 
-        def innermost(at: Binding) -> Body:
+        def innermost(at: Binding, holding: Sequence[Atom]) -> Body:
             pointers: dict[Load, Pointer] = {}
             axis = nest.inner[-1]
             span = frame.span(axis)
@@ -137,7 +146,7 @@ class RegisterTiles:
             def step(k: Index) -> Body:
                 here, body = {**at, axis: span.start + k * nest.stride}, list[Statement]()
                 for total, (row, _, column) in cells.items():
-                    there = point(here, row, column)
+                    there = point(here, row, column, holding=holding)
                     if nest.stride > 1:
                         combined = self._byte_dot(total, there, k, pointers)
                     else:
@@ -148,7 +157,11 @@ class RegisterTiles:
                 fetched = dict.fromkeys(x for there in points for x in there.prefetches())
                 return (*ahead(here), *fetched, *body)
 
-            loop = frame.loop(axis, span.length // nest.stride, step)
+            steps = span.length // nest.stride
+            # Neighboring rows of a window read the same elements, a step apart.
+            if holding and (taps := steps.value) and taps * len(cells) <= _MOST_UNROLLED:
+                return tuple(x for k in range(taps) for x in step(constant(k)))
+            loop = frame.loop(axis, steps, step)
             return (*pointers.values(), *loop)
 
         start: list[Statement] = []
@@ -168,7 +181,42 @@ class RegisterTiles:
                 end.append(Store(saved, total))
             else:
                 end += point(panel.at, row, column, total).stores([self.anchor, *nest.epilogue])
-        return (*start, *frame.loops(nest.inner[:-1], panel.at, innermost), *end)
+
+        def sums(holding: Sequence[Atom]) -> Body:
+            return frame.loops(nest.inner[:-1], panel.at, lambda at: innermost(at, holding))
+
+        bounds = self._padding_tests() if count == nest.rows else []
+        rows = [self._with_row(panel.at, first + skipped + row) for row in range(count)]
+        inside = self._all_hold(bounds, rows) if bounds else ZERO
+        return (*start, *when(inside, lambda: sums(bounds), lambda: sums(())), *end)
+
+    def _padding_tests(self) -> list[Positive]:
+        """The bounds that the sum would test at nearly every step. Away from a border all hold."""
+        nest, found = self.nest, []
+        for test in walk(*(task.body for task in (*nest.prologue, self.anchor))):
+            if isinstance(test, Positive) and nest.lane not in test.variables:
+                steps = [test.operand.stride(axis) for axis in nest.inner]
+                linear = all(step is not None and step.value is not None for step in steps)
+                if linear and not any(isinstance(x, Value) for x in walk(test)):
+                    found.append(test)
+        last = nest.inner[-1]
+        long_run = (extent(last).value or 0) >= _LONG_RUN and all(
+            last not in x.variables for x in found
+        )
+        return [] if long_run else found
+
+    def _all_hold(self, tests: list[Positive], rows: list[Binding]) -> Index:
+        """Over the whole sum, for each of the rows."""
+        holds = ONE
+        for test in tests:
+            worst = {}
+            for axis in self.nest.inner:
+                span, falls = self.frame.span(axis), at_most(test.operand.split(axis)[0], 0)
+                worst[axis] = span.start + (span.length - 1) * falls
+            monotone = self.nest.row is None or test.operand.stride(self.nest.row) is not None
+            for row in (rows[0], rows[-1]) if monotone else rows:
+                holds *= substitute(test.index, {**row, **worst})
+        return holds
 
     def _finish(self, panel: _Panel, first: Index, row: Index) -> Body:
         at, tasks = self._with_row(panel.at, first + row), [self.anchor, *self.nest.epilogue]

@@ -184,6 +184,7 @@ def main():
     add = parser.add_argument
     add("first", type=int)
     add("end", type=int, nargs="?")
+    add("step", type=int, nargs="?", default=1)
     add("--fusion", choices=FUSION_POLICIES)
     add("--memory", choices=MEMORY_MODES)
     add("--threads", type=int)
@@ -198,10 +199,10 @@ def main():
         os.execve(sys.executable, [sys.executable, "-m", "support.fuzz", *rest], asan_environment())
     os.environ["TENFUSE_VERIFY"] = "1"
     forced = {x: vars(arguments)[x] for x in ("fusion", "memory", "threads") if vars(arguments)[x]}
-    seeds, failed = range(arguments.first, arguments.end or arguments.first + 1), {}
+    seeds, failed = range(arguments.first, arguments.end or arguments.first + 1, arguments.step), {}
     test = check_lowering if arguments.stages else check
     for seed in seeds:
-        if seed % 25 == 0:
+        if seeds.index(seed) % 10 == 0:
             print(f"at seed {seed}", file=sys.stderr)
         case = random_case(seed, **forced)
         case = replace(case, cpu=arguments.cpu or case.cpu)

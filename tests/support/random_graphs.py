@@ -10,7 +10,7 @@ import math
 import random
 
 import numpy as np
-from support.random_operands import LONG, MOST_ELEMENTS, SHORT, Operands
+from support.random_operands import LONG, MOST_ELEMENTS, SHORT, Operands, random_array
 
 from tenfuse import expr
 from tenfuse.dtypes import DType
@@ -22,6 +22,7 @@ from tenfuse.frontends.composites import convolution, normalization, pooling
 from tenfuse.frontends.primitives import (
     argsort,
     bitcast,
+    cast,
     concat,
     contract,
     elementwise,
@@ -43,12 +44,12 @@ _ARITHMETIC = (Op.ADD, Op.ADD, Op.SUB, Op.MUL, Op.MUL, Op.MAX, Op.MIN)
 _WHOLE = (Op.DIV, Op.REM, Op.POW, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 
 
-def random_graph(seed, steps=None):
+def random_graph(seed):
     """A graph, and the feeds of a few calls: at the typical sizes, at others, at 1 and at 0."""
     draw = random.Random(seed)
     while True:
-        maker = _Maker(draw)
-        graph = maker.build(steps or draw.choice([2, 4, 6, 9, 12, 16]))
+        maker = (_NetworkMaker if seed % 8 == 6 else _Maker)(draw)
+        graph = maker.build(draw.choice([2, 4, 6, 9, 12, 16]))
         values = np.random.default_rng(seed)
         calls = [maker.feeds(sizes, values) for sizes in maker.sizes]
         # A size of 0 or 1 may leave no room for a window or no element for an index.
@@ -75,7 +76,8 @@ def _large(x):
 class _Maker(Operands):
     """Each step takes a tensor and gives another, or None if it does not apply."""
 
-    def build(self, count):
+    def begin(self):
+        """Put a first input in the pool, and choose the kinds of step."""
         steps = [
             *[self.unary, self.binary] * 5,
             *[self.reduction, self.normalized, self.matmul] * 3,
@@ -94,7 +96,10 @@ class _Maker(Operands):
             dims = [*dims, self.dim(long=self.chance(0.8))]
             if max(math.prod(s.get(d, d) for d in dims) for s in self.sizes) < MOST_ELEMENTS / 8:
                 self.pool.append(self.input(dims, self.pick(_DTYPES)))
-        unread = []
+        return steps
+
+    def build(self, count):
+        steps, unread = self.begin(), []
         while len(self.pool) <= count:
             step, x = self.pick(steps), self.pool[-1] if self.chance(0.75) else self.pick(self.pool)
             with self.builder.operator(f"{step.__name__}_{len(self.pool)}", step.__name__):
@@ -374,3 +379,47 @@ class _Maker(Operands):
             return (
                 order if self.chance(0.3) else gather(x, self.places(x, x.shape, x.rank - 1, order))
             )
+
+
+class _NetworkMaker(_Maker):
+    """A few layers as wide as a real model's, which take the blocked and transformed paths."""
+
+    def begin(self):
+        if self.chance(0.5):
+            side = self.pick(["a", 7, 14, 15])
+            dims = [
+                self.pick([1, 2]),
+                self.pick([3, 32, 40, 64]),
+                side,
+                self.pick([12, 14, 17, 28]),
+            ]
+            steps = [self.filtered, self.filtered, self.filtered, self.pooled]
+        else:
+            dims = [self.pick([1, 2]), self.pick(["b", "c", 1, 70]), self.pick([96, 256, 300, 520])]
+            steps = [self.dense, self.dense, self.dense, self.attention]
+        self.pool.append(self.input(dims, DType.FLOAT32))
+        return [*steps, self.unary, self.binary, self.normalized]
+
+    def build(self, count):
+        return super().build(min(count, 5))
+
+    def weights(self, shape, stored):
+        values = np.random.default_rng(self.draw.getrandbits(32))
+        return self.builder.constant(random_array(values, shape, stored))
+
+    def dense(self, x):
+        """The weights may be stored narrow, and bytes may multiply bytes."""
+        stored = self.pick([*[DType.FLOAT32] * 3, DType.FLOAT16, DType.BFLOAT16, DType.INT8])
+        shape = [x.shape[-1].value, self.pick([10, 64, 100, 192, 400])]
+        weights = self.weights(shape, stored)
+        if stored is not DType.INT8:
+            return contract(x, "bmk", cast(weights, x.dtype), "kn", "bmn") * 0.0625
+        whole = cast(self.fresh(x.shape, self.pick([DType.UINT8, DType.INT8])), DType.INT32)
+        total = contract(whole, "bmk", cast(weights, DType.INT32), "kn", "bmn")
+        return cast(total, x.dtype) / 4096
+
+    def filtered(self, x):
+        slide = self.slide() if self.chance(0.3) else convolution.Slide(3, before=1, after=1)
+        shape = [self.pick([24, 32, 64]), x.shape[1].value, slide.taps, slide.taps]
+        bias = self.weights(shape[:1], x.dtype)
+        return convolution.convolve(x, self.weights(shape, x.dtype), bias, [slide] * 2) * 0.0625

@@ -23,7 +23,7 @@ LONG = (9, 13, 15, 16, 17, 24, 32, 33, 48, 64, 67, 130)
 MOST_ELEMENTS = 150_000
 
 
-def _random_array(values, shape, dtype):
+def random_array(values, shape, dtype):
     if dtype is DType.BOOL:
         return np.asarray(values.random(shape) < 0.7)
     if dtype.is_float:
@@ -59,7 +59,7 @@ class Operands:
 
     def feeds(self, sizes, values):
         return {
-            name: _random_array(values, [sizes.get(dim, dim) for dim in dims], dtype)
+            name: random_array(values, [sizes.get(dim, dim) for dim in dims], dtype)
             for name, (dims, dtype) in self.inputs.items()
         }
 
@@ -106,7 +106,7 @@ class Operands:
         ]
         if all(isinstance(dim, int) for dim in dims) and self.chance(0.6):
             values = np.random.default_rng(self.draw.getrandbits(32))
-            x = self.builder.constant(_random_array(values, dims, dtype))
+            x = self.builder.constant(random_array(values, dims, dtype))
         elif may_broadcast and self.builder.general:
             return self.input([f"{d}*" if d in ("a", "b", "c") else d for d in dims], dtype)
         else:

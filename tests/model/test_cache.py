@@ -56,10 +56,13 @@ def test_whatever_decides_the_result_is_in_the_key(path, compiles, monkeypatch):
 def test_weights_in_another_file_are_watched(path, compiles):
     onnx.save(dense(), path, save_as_external_data=True, location="w", size_threshold=0)
     tenfuse.compile(path)
-    tenfuse.compile(path)
+    earlier = tenfuse.compile(path)
     assert len(compiles) == 1
     path.with_name("w").write_bytes((weights() + 1).tobytes())
-    check_dense(tenfuse.compile(path).run, w=weights() + 1)
+    check_dense(tenfuse.compile(path).run, w=weights() + 1, biases=1)
+    check_dense(earlier.run)
+    with pytest.raises(tenfuse.ModelError, match="has changed"):
+        check_dense(earlier.run, biases=1)
 
 
 def test_a_damaged_entry_is_made_again(path, compiles):

@@ -1,4 +1,5 @@
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -102,6 +103,14 @@ def test_a_later_variant_never_comes_from_a_changed_source(tmp_path):
     check_dense(from_proto.run, biases=1)
     with pytest.raises(tenfuse.ModelError, match="has changed"):
         check_dense(from_path.run, biases=1)
+
+
+def test_a_model_from_a_pipe_is_read_once(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as writer:
+        writer.submit(path.write_bytes, dense().SerializeToString())
+        model = tenfuse.compile(path)
+    check_dense(model.run, biases=1)
 
 
 def test_weights_are_held_once_by_all_variants(model):

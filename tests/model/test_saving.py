@@ -105,7 +105,7 @@ def test_other_files_are_told_apart(saved, tmp_path):
 def test_load_picks_the_best_build_that_the_processor_has(tmp_path, monkeypatch):
     path, shapes = tmp_path / "model", {"x": (3, 8)}
     tenfuse.compile(dense(), shapes=shapes, cpu=["x86-64-v3", "x86-64-v4"]).save(path)
-    for cpu in runnable_targets()[:-1]:
+    for cpu in {"x86-64-v3", "x86-64-v4"} & set(runnable_targets()):
         monkeypatch.setenv("TENFUSE_CPU", cpu)
         loaded = tenfuse.load(path)
         check_dense(loaded.run)

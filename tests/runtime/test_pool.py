@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.c_programs import platforms
 from support.handwritten import SOURCE, executable, feeds
 
 from tenfuse.runtime.pool import pool_sources
@@ -137,10 +138,22 @@ def test_calls_leak_nothing():
     assert after[1] - before[1] < 64
 
 
-def test_the_pool_has_no_data_race(tmp_path):
-    stress = Path(__file__).with_name("stress.c").read_text()
-    for name, text in (pool_sources() | {"model.c": SOURCE, "stress.c": stress}).items():
-        (tmp_path / name).write_text(text)
+@pytest.fixture
+def stress(tmp_path):
+    """The main file of a program whose other files are in `tmp_path`."""
+    text = Path(__file__).with_name("stress.c").read_text()
+    for name, source in (pool_sources() | {"model.c": SOURCE, "stress.c": text}).items():
+        (tmp_path / name).write_text(source)
+    return text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", [x for x in platforms() if x.id.startswith("armv8-a")])
+def test_the_pool_works_on_arm(where, stress, tmp_path):
+    assert where.run(stress, tmp_path, flags=["pool.c", "model.c", "-pthread"]) == b""
+
+
+def test_the_pool_has_no_data_race(stress, tmp_path):
     build = ["cc", "-O1", "-g", "-fsanitize=thread", "-w", "pool.c", "model.c", "stress.c"]
     subprocess.run(build, cwd=tmp_path, check=True)
     done = subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True, text=True, timeout=120)

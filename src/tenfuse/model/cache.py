@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -27,10 +27,13 @@ _BYPASSING = ("TENFUSE_DUMP", "TENFUSE_VERIFY")
 
 def cached_builds(
     identity: Callable[[], object],
-    files_read: Collection[str],
+    files_read: dict[str, object],
     make: Callable[[], tuple[Build, ...]],
 ) -> tuple[Build, ...]:
-    """`identity` has a complete `repr`, or is None. `make` adds to `files_read` what it omits."""
+    """`identity` has a complete `repr`, or is None.
+
+    It leaves out the files whose stamps `make`, or an entry in its place, adds to `files_read`.
+    """
     if any(map(os.environ.get, _BYPASSING)) or (before := identity()) is None:
         return make()
     settings = sorted(
@@ -41,7 +44,7 @@ def cached_builds(
     key = hashlib.sha256(repr((before, settings, _release())).encode()).hexdigest()[:32]
     path = cache_folder() / "models" / f"{key}.tenfuse"
     with suppress(Error, OSError):
-        if builds := _read(path):
+        if builds := _read(path, files_read):
             return builds
     builds = make()
     if identity() == before and _source_digest() == _release():
@@ -50,19 +53,21 @@ def cached_builds(
     return builds
 
 
-def _read(path: Path) -> tuple[Build, ...]:
+def _read(path: Path, files_read: dict[str, object]) -> tuple[Build, ...]:
     archive = open_archive(path)
-    if any(stamp(name) != tuple(then) for name, then in archive.manifest["files"].items()):
+    files = {name: tuple(then or ()) for name, then in archive.manifest["files"].items()}
+    if not all(stamp(name) == then == files_read.get(name, then) for name, then in files.items()):
         return ()
     builds = tuple(read_build(archive, entry) for entry in archive.manifest["builds"])
     for build in builds:
         build.check()
     with suppress(OSError):
         os.utime(path)
+    files_read.update(files)
     return builds
 
 
-def _write(path: Path, builds: tuple[Build, ...], files_read: Collection[str]) -> None:
+def _write(path: Path, builds: tuple[Build, ...], files_read: dict[str, object]) -> None:
     size = sum(weight.nbytes for build in builds for weight in build.artifact.weights)
     if size > MOST_BYTES:
         return
@@ -72,7 +77,7 @@ def _write(path: Path, builds: tuple[Build, ...], files_read: Collection[str]) -
     # A reader maps an entry as soon as it finds it, so none needs a period of grace.
     evict(path.parent, ".tenfuse", MOST_BYTES - size, grace_seconds=0)
     with atomic_write(path, durable=False) as file:
-        writer.write(file, {"builds": entries, "files": {x: stamp(x) or () for x in files_read}})
+        writer.write(file, {"builds": entries, "files": files_read})
 
 
 def _source_digest() -> str:

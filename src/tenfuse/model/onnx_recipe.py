@@ -13,7 +13,8 @@ import numpy as np
 from tenfuse.artifact import OPEN_RANK, TensorInfo
 from tenfuse.dtypes import Array
 from tenfuse.errors import InputError
-from tenfuse.model.onnx_source import OnnxSource
+from tenfuse.files import stamp
+from tenfuse.model.onnx_source import OnnxSource, changed_since_compile
 from tenfuse.model.variants import Ports
 from tenfuse.options import Dim
 from tenfuse.runtime.arguments import Shape
@@ -27,7 +28,7 @@ class OnnxRecipe:
     def __init__(self, source: Any, shapes: Any, outputs: Any, constants: Any) -> None:
         self.source = OnnxSource(source)
         self.shapes, self.outputs, self.constants = shapes, outputs, constants
-        self.weights_files: set[str] = set()
+        self.weights_files: dict[str, object] = {}  # the stamp of each, when it was first read
 
     def identity(self) -> object:
         """All that decides the graph but `weights_files`, or None if it is not plain data."""
@@ -63,7 +64,9 @@ class OnnxRecipe:
         if values:
             constants = {**(constants or {}), **values}
         graph = import_onnx(file, shapes, self.outputs, constants, general)
-        self.weights_files.update(map(os.path.abspath, file.weights_files))
+        for path in map(os.path.abspath, file.weights_files):
+            if self.weights_files.setdefault(path, stamp(path)) != stamp(path):
+                raise changed_since_compile(path)
         return graph
 
     def declare(self) -> Ports:

@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tenfuse.errors import ModelError
@@ -16,12 +17,22 @@ from tenfuse.files import stamp
 _MOST_BYTES_IN_MEMORY = 1 << 20
 
 
+def changed_since_compile(path: str | None) -> ModelError:
+    return ModelError(
+        f"this call needs another variant of the model, but {path} has changed since it was "
+        "compiled. Compile it again"
+    )
+
+
 class OnnxSource:
     def __init__(self, source: Any) -> None:
         self._given = source
         self.path: str | None = None
         if isinstance(source, str | os.PathLike):
             self.path = os.path.abspath(os.fsdecode(source))
+            with suppress(OSError):
+                if Path(self.path).is_fifo():  # which can be read only once
+                    self._given, self.path = Path(self.path).read_bytes(), None
         self._stamp = stamp(self.path) if self.path else None
         self._descriptor: int | None = None
         self._kept = False
@@ -35,7 +46,7 @@ class OnnxSource:
         if not self.path:
             given = self._given
             return hashlib.sha256(given).hexdigest() if isinstance(given, bytes) else None
-        if os.path.isfile(self.path):  # A pipe can be read only once.
+        if os.path.isfile(self.path):  # A device may never end.
             with suppress(OSError), open(self.path, "rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         return None
@@ -63,10 +74,7 @@ class OnnxSource:
         if self.path and stamp(self.path) == self._stamp:
             return self.path
         if self._descriptor is None or stamp(self._descriptor) != self._stamp:
-            raise ModelError(
-                f"this call needs another variant of {self.path}, but the file has changed since "
-                "it was compiled. Compile it again"
-            )
+            raise changed_since_compile(self.path)
         # Threads and forked processes share the descriptor's position, so leave that alone.
         data = bytearray()
         while chunk := os.pread(self._descriptor, 1 << 26, len(data)):

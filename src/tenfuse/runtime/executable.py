@@ -29,6 +29,7 @@ from tenfuse.runtime.workspaces import Workspaces
 from tenfuse.target import default_threads
 
 _MOST_PLANS = 1024
+_MOST_THREADS = 512  # as in pool.c
 _MOST_TIMED_LAUNCHES = 1 << 16
 _Outcome = ctypes.c_int64 * 3
 
@@ -54,7 +55,7 @@ class Resources:
 
     def __init__(self, threads: int | None = None, workspace_limit: int | None = None) -> None:
         self.cores = default_threads()
-        self.asked_threads, self.threads = threads, threads or self.cores
+        self.asked_threads, self.threads = threads, min(threads or self.cores, _MOST_THREADS)
         self.workspaces = Workspaces(workspace_limit, self.cores)
         self._results: dict[str, Results] = {}
 

@@ -162,7 +162,7 @@ class Expressions:
                 text = form.format(self.index(dividend), self.index(divisor))
             case _:
                 raise AssertionError(atom)
-        if any(isinstance(node, Value) for node in walk(atom)):
+        if atom.reads_data:
             return text
         having = (x for x in reversed(self.scopes) if not x.bound.isdisjoint(atom.variables))
         scope = next(having, self.scopes[0])

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 from tenfuse.expr.node import Node
@@ -155,7 +155,11 @@ class Index(Node):
 
     def rebuild(self, *children: Any) -> Index:
         values = dict(zip(self.atoms, map(as_index, children), strict=True))
-        return total(product(values[a] for a in monomial) * c for monomial, c in self.terms)
+        terms: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms:
+            for part, times in reduce(_multiply, map(values.get, monomial), ONE).terms:  # type: ignore[arg-type]
+                terms[part] = terms.get(part, 0) + times * coefficient
+        return from_terms(terms)
 
     @cached_property
     def value(self) -> int | None:

@@ -39,6 +39,11 @@ class Node(metaclass=_Interned):
     def variables(self) -> frozenset[Var]:
         return frozenset().union(*(child.variables for child in self.children))
 
+    @cached_property
+    def reads_data(self) -> bool:
+        """Whether this is a value, or an index that depends on one."""
+        return any(child.reads_data for child in self.children)
+
     def __repr__(self) -> str:
         return str(self)
 

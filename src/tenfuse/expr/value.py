@@ -21,10 +21,11 @@ from tenfuse.expr.simplify import given
 
 class Value(Node):
     dtype: DType
+    reads_data = True
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
-        return tuple(node for node in walk(self) if isinstance(node, Load))
+        return tuple(_loads(self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,6 +162,17 @@ class Lookup(Atom):
 
     def __str__(self) -> str:
         return f"lookup({self.operand}, {self.extent})"
+
+
+def _loads(node: Node) -> dict[Load, None]:
+    """In the order of `walk`, but from what the operands have already found."""
+    found: dict[Load, None] = {}
+    for child in node.children:
+        if isinstance(child, Value):
+            found |= dict.fromkeys(child.loads)
+        elif child.reads_data:
+            found |= _loads(child)
+    return found | {node: None} if isinstance(node, Load) else found
 
 
 def const(number: Scalar | Array, dtype: DType) -> Const:

@@ -61,7 +61,7 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
         else:
             seen.add((access.buffer, whole))
             traffic += whole
-            waiting += _fetch_cycles(plan, access, whole, touched * tiles, machine) / tiles
+            waiting += _fetch_cycles(plan, access, whole, touched, tiles, machine) / tiles
     cycles = max(cycles, waiting) + _UNHIDDEN * min(cycles, waiting)
     launch, waves = _LAUNCH_CYCLES, tiles / machine.threads
     if waves < 8:
@@ -81,8 +81,10 @@ def _counts(plan: Plan, lengths: Mapping[Var, int], threads: int) -> dict[Var, i
     return counts
 
 
-def _fetch_cycles(plan: Plan, access: Load, whole: int, touched: int, machine: Machine) -> float:
-    """Over all cores, for an operand of `whole` bytes of which the tiles touch `touched` in all."""
+def _fetch_cycles(
+    plan: Plan, access: Load, whole: int, touched: int, tiles: int, machine: Machine
+) -> float:
+    """Over all cores, for an operand of `whole` bytes of which each tile touches `touched`."""
     target = plan.target
     among = machine.constant_bytes if access.buffer in plan.region.constants else 3 * whole
     first = (
@@ -92,6 +94,9 @@ def _fetch_cycles(plan: Plan, access: Load, whole: int, touched: int, machine: M
         if among < target.l3_bytes
         else _MAIN_MEMORY
     )
-    cold = min(touched, whole * machine.threads)
-    again = _SECOND_LEVEL if whole < target.l2_bytes / 2 else _THIRD_LEVEL
-    return cold / first + (touched - cold) / again * (whole > target.l1_bytes / 2)
+    # If the next tile reads the same part, only that part need stay in the cache.
+    innermost = [axis for axis in plan.cuts if axis is not plan.streamed][-1:]
+    held = touched if access.variables.isdisjoint(innermost) else whole
+    cold = min(touched * tiles, whole + held * (machine.threads - 1))
+    again = _SECOND_LEVEL if held < target.l2_bytes / 2 else _THIRD_LEVEL
+    return cold / first + (touched * tiles - cold) / again * (held > target.l1_bytes / 2)

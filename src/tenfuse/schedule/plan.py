@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tenfuse.expr import Var
@@ -59,8 +59,15 @@ class Plan:
     def bytes(self, access: Load, lengths: Mapping[Var, float] | None = None) -> int:
         """What the access covers over these lengths of its axes, by default their typical ones."""
         lengths = lengths or self.lengths
-        elements = math.prod(lengths[axis] for axis in access.variables if axis in lengths)
-        return math.ceil(elements * access.dtype.bytes)
+        elements, reach = float(access.dtype.bytes), 1.0
+        for axis, stride in _strides(access):
+            length = lengths[axis]
+            if stride is not None and stride < reach:  # windows overlap
+                elements *= 1 + stride * (length - 1) / reach if length else 0
+            else:
+                elements *= length
+            reach += (stride or 0) * max(length - 1, 0)
+        return math.ceil(elements)
 
     @cached_property
     def accesses(self) -> tuple[Load, ...]:
@@ -139,6 +146,21 @@ class Plan:
             return False
         loads = (load for load in nest.loads if load.buffer == old)
         return all(tuple(i.variable for i in load.index) == theirs.axes for load in loads)
+
+
+@lru_cache(maxsize=1 << 12)
+def _strides(access: Load) -> list[tuple[Var, int | None]]:
+    """The access's axes, first those that move a flat address by a number, from the least up."""
+    steps = {
+        x: access.index[0].stride(x) if len(access.index) == 1 else None
+        for x in access.variables
+        if x.extent is not None
+    }
+    found = [
+        (x, abs(step.value) if step is not None and step.value else None)
+        for x, step in steps.items()
+    ]
+    return sorted(found, key=lambda pair: (pair[1] or math.inf, pair[0].name))
 
 
 def tile_buffer(nest: Nest) -> str:

@@ -197,7 +197,7 @@ class RegisterTiles:
             if isinstance(test, Positive) and nest.lane not in test.variables:
                 steps = [test.operand.stride(axis) for axis in nest.inner]
                 linear = all(step is not None and step.value is not None for step in steps)
-                if linear and not any(isinstance(x, Value) for x in walk(test)):
+                if linear and not test.reads_data:
                     found.append(test)
         last = nest.inner[-1]
         long_run = (extent(last).value or 0) >= _LONG_RUN and all(

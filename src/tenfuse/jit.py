@@ -185,7 +185,7 @@ class Function:
         return [*names[:count], *(f"{rest}[{n}]" for n in range(count - len(names)))]
 
 
-def _describe(leaf: Any) -> Hashable:
+def _describe(leaf: Any) -> Any:
     kind = type(leaf)
     if issubclass(kind, _ARRAYS):
         return kind, leaf.dtype, leaf.shape, leaf.flags.c_contiguous
@@ -193,7 +193,7 @@ def _describe(leaf: Any) -> Hashable:
     return kind, leaf.hex() if kind is float else leaf.__class__ is kind and leaf
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> Any:
     if isinstance(leaf, _ARRAYS):
         return type(leaf), leaf.dtype, leaf.ndim
     return type(leaf) if type(leaf) in (int, float) else (type(leaf), leaf)

@@ -7,7 +7,7 @@ back. The graph is cut into segments, and each is compiled at its first call, wi
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,7 @@ def backend(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """`options` are those of `tenfuse.compile`, and `freeze`. Inductor's modes change nothing."""
     given = {"threads": torch.get_num_threads(), **(options or {})}
     freeze, settings = given.pop("freeze", True), Settings.of(given)
@@ -49,12 +49,11 @@ def backend(
     if torch.is_grad_enabled() and any(getattr(value, "grad_fn", None) for value in values):
         warnings.warn(_NEEDS_GRADIENTS, stacklevel=1)
         return module.forward
-    compiled: Callable[..., Any] = aot_autograd(
+    return aot_autograd(
         inference_compiler=partial(compile_aten, settings, freeze),
         fw_compiler=_leave_to_torch,
         decompositions=decompositions(),
     )(module, example_inputs)
-    return compiled
 
 
 def _leave_to_torch(module: GraphModule, example_inputs: Sequence[Any]) -> Any:

@@ -113,7 +113,7 @@ def _spelled_out(trace: Trace, x: TracedArray, key: Any) -> list[Any]:
             array = lift(trace, part, None if np.size(part) else np.intp)
             if array.dtype == bool:
                 checked.update(enumerate(array.shape, len(parts)))
-                parts.extend(lift(trace, positions) for positions in np.nonzero(part))
+                parts.extend(lift(trace, positions) for positions in np.asarray(part).nonzero())
             else:
                 parts.append(array)
         elif part is None or part is ... or isinstance(part, slice | Number):

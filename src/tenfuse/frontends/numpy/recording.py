@@ -51,7 +51,7 @@ class Recording:
 
     def values_for(self, arguments: Arguments) -> Values | None:
         """The call's sizes and numbers, if the recording is right for it."""
-        values = {name: x for name, x in arguments.items() if is_number(x)}
+        values: dict[Any, Any] = {name: x for name, x in arguments.items() if is_number(x)}
         signature = self.graph.signature
         if not all(arguments[name].flags.c_contiguous for name in self.contiguous):
             return None

@@ -108,7 +108,7 @@ def _averaging(x: Any, dtype: Any) -> tuple[Any, Any]:
 def _count(x: Any, axis: Any, keepdims: bool, mask: Any, trace: Trace) -> Any:
     if mask is True:
         return math.prod(x.shape[along] for along in _axes(x, axis))
-    chosen = np.broadcast_to(lift(trace, mask, bool), x.shape)
+    chosen: Any = np.broadcast_to(lift(trace, mask, bool), x.shape)
     return chosen.sum(axis, keepdims=keepdims).astype(x.dtype)
 
 

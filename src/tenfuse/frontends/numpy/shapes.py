@@ -87,7 +87,7 @@ implements(np.ones)(partial(_filled, 1.0))
 def _arange(trace: Trace, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(isinstance(bound, int) for bound in (start, stop, step)):
-        return lift(trace, np.arange(float(start), float(stop), float(step), dtype))
+        return lift(trace, np.arange(float(start), float(stop), float(step), dtype=dtype))
     distance = stop - start if step > 0 else start - stop
     count = to_size(max((distance + abs(step) - 1) // abs(step), 0))
     return lift(trace, TracedArray(trace, trace.builder.iota(count)) * step + start, dtype)

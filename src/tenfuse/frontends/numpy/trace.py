@@ -100,9 +100,8 @@ def _arithmetic(function: Callable[..., Any], *, swap: bool = False) -> Callable
 
 
 _ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
-    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.neg)},
-    operator.floordiv: operator.floordiv,
-    operator.mod: operator.mod,
+    operator.neg: operator.neg,
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
     operator.eq: expr.equal,
     operator.ne: lambda a, b: 1 - expr.equal(a, b),
     operator.lt: expr.less,
@@ -183,7 +182,8 @@ class Number:
     __rtruediv__ = _arithmetic(operator.truediv, swap=True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, swap=True)
-    __neg__, __pos__, __abs__ = map(_arithmetic, (operator.neg, operator.pos, operator.abs))
+    __neg__, __pos__ = _arithmetic(operator.neg), _arithmetic(operator.pos)
+    __abs__ = _arithmetic(abs)
     __lt__, __le__, __eq__ = map(_arithmetic, (operator.lt, operator.le, operator.eq))
     __gt__, __ge__, __ne__ = map(_arithmetic, (operator.gt, operator.ge, operator.ne))
 

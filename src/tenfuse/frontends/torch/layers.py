@@ -122,7 +122,7 @@ def _average_pool(axes: int, call: Call, x: Tensor, taps: Any, *settings: Any) -
     total = reduce(Op.ADD, convolution.windows(call.operand(x), slides), range(-axes, 0))
     for axis in range(-axes, 0):
         total = views.slice_axis(total, axis, 0, call.shape[axis])
-    return total / divisor
+    return total / call.operand(divisor)
 
 
 for _axes in (2, 3):

@@ -169,12 +169,12 @@ class _Cutter:
 
     def _close(self) -> None:
         members, self._open = self._open, {}
-        nodes, inputs, stack = set(members), set(), list(members)
+        nodes, read, stack = set(members), set[Node](), list(members)
         while stack:
             for operand in stack.pop().all_input_nodes:
                 if operand in nodes or is_number(operand):
                     continue
-                (nodes if self._on_demand(operand) else inputs).add(operand)
+                (nodes if self._on_demand(operand) else read).add(operand)
                 stack += [operand] * self._on_demand(operand)
 
         def escapes(node: Node) -> bool:
@@ -184,7 +184,7 @@ class _Cutter:
         def escapes_as_tensor(node: Node) -> bool:
             return isinstance(value_of(node), torch.Tensor) and escapes(node)
 
-        ordered, inputs = (sorted(each, key=self._order.__getitem__) for each in (nodes, inputs))
+        ordered, inputs = (sorted(each, key=self._order.__getitem__) for each in (nodes, read))
         bound = set(numbers_in([value_of(node) for node in inputs]))
         origins = [self._origins[s] for s in _symbols(ordered) if s not in bound]
         outputs = list(filter(escapes_as_tensor, members))

@@ -137,7 +137,7 @@ def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
 def _compare(op: Op, swap: bool, call: Call, *operands: Any) -> Tensor:
     given = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in call.node.args]
     kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
-    common = dtype_of(torch.result_type(*(kinds.get(type(x), x) for x in given)))  # type: ignore
+    common = dtype_of(torch.result_type(*(kinds.get(type(x), x) for x in given)))
     return elementwise(op, *(call.tensor(x, common) for x in operands[:: -1 if swap else 1]))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tenfuse import expr
@@ -177,4 +177,4 @@ def _scatter(
     return total / counts if total.dtype.is_float else floor_divide(total, counts)
 
 
-implements("scatter_add.default")(lambda call, *arguments: _scatter(call, *arguments, "sum"))
+implements("scatter_add.default")(partial(_scatter, how="sum"))

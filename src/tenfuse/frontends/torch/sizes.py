@@ -23,10 +23,12 @@ from tenfuse.options import Dim
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # By the name of the expression's class. A test is 0 or 1.
-_ON_SIZES: dict[str, Callable[..., Index]] = {
+_ON_SIZES: dict[str, Any] = {
     "Add": lambda *xs: expr.total(xs),
-    **dict.fromkeys(("Mul", "And"), lambda *xs: expr.product(xs)),
-    **dict.fromkeys(("Max", "Or"), expr.maximum),
+    "Mul": lambda *xs: expr.product(xs),
+    "And": expr.minimum,
+    "Max": expr.maximum,
+    "Or": expr.maximum,
     "Min": expr.minimum,
     "Abs": lambda x: expr.maximum(x, -x),
     "Identity": lambda x: x,
@@ -39,8 +41,10 @@ _ON_SIZES: dict[str, Callable[..., Index]] = {
     "GreaterThan": lambda a, b: expr.less(b, a + 1),
 }
 _DIVISIONS: dict[str, Callable[..., Index]] = {
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
-    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
     "CeilDiv": expr.ceil_divide,
 }
 _ON_FLOATS = {
@@ -99,7 +103,7 @@ class Sizes:
         if spelled in self.symbols:
             return self.builder.resolve(self.symbols[spelled])
         if kind in _ON_SIZES:
-            return _ON_SIZES[kind](*map(self.index, spelled.args))
+            return as_index(_ON_SIZES[kind](*map(self.index, spelled.args)))
         if kind in _DIVISIONS:
             dividend, divisor = map(self.index, spelled.args)
             if expr.at_most(0, divisor) or spelled.args[1].is_positive:

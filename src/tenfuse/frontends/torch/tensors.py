@@ -30,9 +30,9 @@ def require_plain(tensor: torch.Tensor) -> None:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy(force=True).view(_BFLOAT16)
-    return tensor.numpy(force=True)
+    foreign = tensor.dtype is torch.bfloat16  # Torch knows of no NumPy type for it.
+    array: Array = (tensor.view(torch.int16) if foreign else tensor).numpy(force=True)
+    return array.view(_BFLOAT16) if foreign else array
 
 
 def to_tensor(array: Array) -> torch.Tensor:

@@ -88,7 +88,7 @@ class Translator:
     def translate(self, node: Node) -> None:
         if node.target is operator.getitem:
             source, position = node.args
-            self.values[node] = self.values[source][position]  # type: ignore[index]
+            self.values[node] = self.values[source][position]
             return
         if node.target not in OPERATORS:
             raise UnsupportedError("it has no translation")
@@ -105,7 +105,7 @@ class Translator:
 
     def _arguments(self, node: Node) -> list[Any]:
         arguments = []
-        for position, declared in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
+        for position, declared in enumerate(node.target._schema.arguments):
             given = node.kwargs.get(declared.name, declared.default_value)
             given = node.args[position] if position < len(node.args) else given
             arguments.append(self._argument(given, "int" in str(declared.type).lower()))

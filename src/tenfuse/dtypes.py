@@ -6,7 +6,6 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -40,7 +39,11 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.name.lower())
+        if self is not DType.BFLOAT16:
+            return np.dtype(self.name.lower())
+        import ml_dtypes  # which takes longer than loading a saved model
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @cached_property
     def bytes(self) -> int:

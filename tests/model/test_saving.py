@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.small_models import check_dense, dense, summing, weights
+from support.small_models import check_dense, dense, parse, summing, weights
 
 import tenfuse
 from tenfuse.runtime.archive import Archive
@@ -56,12 +56,19 @@ tempfile.tempdir = "/dev/null"
 model = tenfuse.load({str(saved)!r}, threads=2)
 y = model.run({{"x": numpy.ones((99, 8), "f"), "bias": [[9]], "pick": [0]}})["y"]
 model.explain()
-assert not {{"onnx", "tenfuse.pipeline"}} & set(sys.modules)
+assert not {{"onnx", "ml_dtypes", "tenfuse.pipeline"}} & set(sys.modules)
 print(y[98].tolist())
 """
     environment = {"PATH": "", "HOME": "/dev/null"}
     printed = subprocess.check_output([sys.executable, "-B", "-c", code], env=environment)
     assert printed.decode().strip() == str((weights().sum(0) + 9).tolist())
+
+
+def test_bfloat16_is_known_to_a_process_that_only_loads(tmp_path):
+    graph = "narrow (float[n] x) => (bfloat16[n] y) { y = Cast <to = 16> (x) }"
+    tenfuse.compile(parse(graph)).save(tmp_path / "model")
+    code = "import tenfuse; y = tenfuse.load('model').run({'x': [1.5]})['y']; print(y.dtype, y[0])"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"bfloat16 1.5\n"
 
 
 def test_saving_over_a_loaded_file_leaves_the_loaded_model_working(saved, tmp_path):

@@ -126,7 +126,13 @@ class Model:
     def _for_feeds(self, feeds: Mapping[str, Any]) -> tuple[Variant, dict[str, Array]]:
         """The variant, and the inputs that are not built into it."""
         arguments.check_names(feeds, self.inputs, "input", all_needed=True)
-        arrays = {port.name: arguments.as_input(feeds[port.name], port) for port in self.inputs}
+        needs = self._variants.needs[True].values
+        arrays = {
+            port.name: x
+            if arguments.is_on_cuda(x := feeds[port.name]) and port.name not in needs
+            else arguments.as_input(x, port)
+            for port in self.inputs
+        }
         variant = self._for_shapes({name: x.shape for name, x in arrays.items()}, arrays)
         return variant, {port.name: arrays[port.name] for port in variant.best.artifact.inputs}
 

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, Fault, TensorInfo
-from tenfuse.dtypes import Array
+from tenfuse.artifact import Artifact, DeviceCode, Fault, TensorInfo
+from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError, ModelError, UnsupportedError
 from tenfuse.model.variants import Build, Case, Needs, Ports, Variant, Variants
 from tenfuse.runtime.archive import Archive, ArchiveWriter
@@ -106,7 +106,25 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         **_ports_entry(Ports.of(artifact)),
         "faults": [asdict(fault) for fault in artifact.faults],
         "report": writer.add(build.report),
-    }
+    } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
+
+
+def _device_entry(writer: ArchiveWriter, code: DeviceCode) -> Entry:
+    stored = {"source": writer.add(code.source.encode()), "binary": writer.add(code.binary)}
+    return asdict(code) | stored
+
+
+def _read_device(archive: Archive, entry: Entry) -> DeviceCode:
+    return DeviceCode(
+        entry["kind"],
+        entry["number"],
+        archive.read(entry["source"]).decode(),
+        tuple((name, threads) for name, threads in entry["kernels"]),
+        entry["shared_bytes"],
+        entry["checks"],
+        entry["architecture"],
+        archive.read(entry["binary"]),
+    )
 
 
 def read_build(archive: Archive, entry: Entry) -> Build:
@@ -118,6 +136,7 @@ def read_build(archive: Archive, entry: Entry) -> Build:
         ports.typical,
         tuple(map(archive.view, weights)),
         tuple(Fault(fault["message"], fault["assumption"]) for fault in entry["faults"]),
+        _read_device(archive, entry["device"]) if "device" in entry else None,
     )
 
     def check() -> None:
@@ -138,10 +157,15 @@ def _ports_entry(ports: Ports) -> Entry:
 
 def _read_ports(entry: Entry) -> Ports:
     inputs, outputs = (
-        tuple(TensorInfo(x["name"], np.dtype(x["dtype"]), tuple(x["shape"])) for x in entry[side])
+        tuple(TensorInfo(x["name"], _dtype(x["dtype"]), tuple(x["shape"])) for x in entry[side])
         for side in ("inputs", "outputs")
     )
     return Ports(inputs, outputs, {name: tuple(x) for name, x in entry["typical"].items()})
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    """NumPy alone does not know the name bfloat16."""
+    return DType.BFLOAT16.numpy if name == "bfloat16" else np.dtype(name)
 
 
 def _cannot_compile(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:

@@ -81,7 +81,9 @@ def _no_other(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
 
 def chosen_targets(target: str, cpu: str | Sequence[str]) -> tuple[Target, ...]:
     if target != "cpu":
-        raise InputError(f"target must be 'cpu', not {target!r}")
+        from tenfuse.runtime.gpu.device import gpu_target
+
+        return (gpu_target(target),)
     names = [cpu] if isinstance(cpu, str) else cpu
     if not (isinstance(names, Sequence) and names and all(isinstance(x, str) for x in names)):
         raise InputError(f"cpu must be a name such as 'x86-64-v3' or a list of names, not {cpu!r}")

@@ -100,6 +100,10 @@ class Variant:
                 f"instructions this processor lacks. Compile it with cpu={usable_targets()[0]!r}"
             )
         self.best.check()
+        if self.best.artifact.device:
+            from tenfuse.runtime.gpu.executable import GpuExecutable
+
+            return GpuExecutable(self.best.artifact, self.resources, self.best.pool)
         return Executable(self.best.artifact, self.resources, self.best.pool)
 
     @cached_property

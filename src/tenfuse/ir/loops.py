@@ -384,7 +384,8 @@ def _verify_scopes(kernel: str, body: Body, outer: set[Node]) -> None:
             needs_binding = isinstance(node, Local) or (
                 isinstance(node, Var) and node.extent is not None and node.name != "lane"
             )
-            expect(not needs_binding or node in bound, f"{kernel}: {node} is not bound")
+            if needs_binding:
+                expect(node in bound, f"{kernel}: {node} is not bound")
         for inner in bodies(statement):
             _verify_scopes(
                 kernel, inner, bound | {statement.var} if isinstance(statement, For) else bound

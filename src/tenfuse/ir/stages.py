@@ -257,7 +257,7 @@ class Stages:
             expect(stage.body.variables <= known, f"{stage.name} uses an unbound variable")
             expect(all(name in ranks for name in stage.reads), f"{stage.name} reads too early")
             for read in stage.loads:
-                expect(ranks[read.buffer] == len(read.index), f"{read} has the wrong rank")
+                expect(ranks[read.buffer] == len(read.index), f"{read.buffer} has another rank")
             ranks[stage.name] = len(stage.axes)
         filled = {home.buffer for home in self.homes.values()}
         for number in range(len(self.signature.outputs)):

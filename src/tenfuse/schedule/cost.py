@@ -46,8 +46,6 @@ class Cost:
 def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Machine) -> Cost:
     target, counts = plan.target, _counts(plan, lengths, machine.threads)
     tiles = math.prod(counts.values())
-    if not tiles:
-        return Cost(_LAUNCH_CYCLES / HERTZ, 0, 0)
     tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
     cycles = _TILE_CYCLES + sum(nest_cycles(nest, tile, target.lanes) for nest in plan.nests)
     traffic, waiting = 0, 0.0
@@ -74,7 +72,8 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
 def _counts(plan: Plan, lengths: Mapping[Var, int], threads: int) -> dict[Var, int]:
     """The pieces of each shared axis."""
     counts = {x: math.ceil(lengths[x] / plan.cuts[x].capacity) for x in plan.region.shared}
-    if (rows := plan.divisible) and (tiles := math.prod(counts.values())):
+    if rows := plan.divisible:
+        tiles = math.prod(counts.values())
         units = math.ceil(lengths[rows] / plan.cuts[rows].granule) // counts[rows]
         if tiles % threads and tiles < 8 * threads:
             counts[rows] *= max(1, min(threads, units // (4 if tiles > threads else 1)))

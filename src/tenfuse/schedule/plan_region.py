@@ -40,7 +40,7 @@ class Choice:
 
 def lengths_at(region: Region, sizes: Mapping[Var, int]) -> dict[Var, int]:
     axes = {axis for task in region.tasks for axis in (*task.axes, *task.inner)}
-    return {axis: max(0, extent(axis).evaluate(sizes)) for axis in axes}
+    return {axis: max(1, extent(axis).evaluate(sizes)) for axis in axes}
 
 
 def plan_region(

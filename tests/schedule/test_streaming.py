@@ -1,0 +1,61 @@
+"""Attention streams by the algebra of its sums, whatever its scores, and keeps its edge cases."""
+
+import numpy as np
+import pytest
+from support.programs import Program, normal
+
+from tenfuse.expr import Op
+from tenfuse.frontends.composites.normalization import softmax
+from tenfuse.frontends.primitives import contract, elementwise, where
+
+INPUTS = (2, "queries", 24), (2, "keys", 24), (2, "keys", 20), ("queries", "keys")
+
+
+def attention(change=lambda shares: shares, score=lambda scores: scores):
+    def function(q, k, v, bias):
+        shares = softmax(score(contract(q, "hid", k, "hjd", "hij")) + bias, [2])
+        return contract(change(shares), "hij", v, "hjd", "hid")
+
+    return Program(function, *INPUTS)
+
+
+def feeds(queries, keys):
+    return (
+        normal(2, queries, 24),
+        normal(2, keys, 24, seed=1),
+        normal(2, keys, 20),
+        normal(queries, keys),
+    )
+
+
+def awkward_feeds(queries):
+    q, k, v, bias = feeds(queries, 1300)
+    bias[0] = -np.inf
+    bias[1, :-1] = -np.inf
+    bias[2, 1200] = np.nan
+    v[1, 700, 3] = np.inf
+    return q, k, v, bias
+
+
+@pytest.mark.parametrize(
+    "variation",
+    [
+        {"score": lambda scores: elementwise(Op.TANH, scores / 30.0) * 30.0},
+        {"change": lambda shares: where(elementwise(Op.NE, shares, shares), 0.0, shares)},
+    ],
+)
+def test_one_kernel_with_bounded_scratch(variation):
+    program = attention(**variation)
+    (plan,) = program.plans
+    assert plan.streamed
+    assert program.compiled.loops.kernels[0].scratch_bytes.value < 200_000
+    for queries, keys in ((1, 1), (2, 2500), (17, 133), (70, 401), (5, 0)):
+        program.check(*feeds(queries, keys))
+    for queries in (3, 9):  # few queries take another variant of the kernel
+        program.check(*awkward_feeds(queries))
+
+
+def test_shares_that_are_changed_otherwise_are_computed_whole():
+    program = attention(change=lambda shares: shares * shares)
+    assert not any(plan.streamed and "_change" in str(plan.layouts) for plan in program.plans)
+    program.check(*feeds(17, 300))

@@ -17,7 +17,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
 from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.errors import InputError, ModelError, UnsupportedError
 from tenfuse.frontends.torch.partition import Segment, describe, partition, refusals
 from tenfuse.frontends.torch.segments import Crossing, segment_graph
 from tenfuse.frontends.torch.sizes import numbers_in
@@ -79,12 +79,13 @@ def compile_aten(settings: Settings, freeze: bool, module: GraphModule, example_
         nonlocal forward
         try:
             return forward(*arguments)
-        except UnsupportedError as error:
-            warnings.warn(f"tenfuse leaves a graph to torch: {error}", stacklevel=1)
-            forward = module.forward
-        except InputError:
-            pass  # Such as an index out of range, for which the caller expects torch's error.
-        return module.forward(*arguments)
+        except (InputError, ModelError, UnsupportedError) as error:
+            reason = str(error)
+        # If the call is at fault, as with an index out of range, this raises torch's own error.
+        results = module.forward(*arguments)
+        warnings.warn(f"tenfuse leaves a graph to torch: {reason}", stacklevel=1)
+        forward = module.forward
+        return results
 
     return _boxed(run)
 

@@ -23,6 +23,7 @@ np.nansum(np.log(x), 0), np.nanmean(np.log(x), 0), np.nanmax(np.log(x), 0), np.n
 x.argmax(), x.argmin(1), np.argmax(m, 0), np.argmin(np.log(x), -1, keepdims=True)
 x.cumsum(), np.cumsum(x, 1), np.cumprod(y, axis=0), m.cumsum(1), i.cumsum(dtype=np.int8)
 np.sort(x, 1), np.argsort(v), x.argsort(0, kind="stable"), np.sort(y, axis=None)
+np.median(x), np.median(y, 0, keepdims=True), np.median(np.log(y), 1), np.median(i), np.append(y, v)
 np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(v, 1), np.linalg.norm(y, np.inf, 0)
 x @ y.T, v @ v, y @ v, v @ y.T, m @ m.T, i[:3] @ TABLE, np.vecdot(x, v)
 np.dot(x, y.T), y.dot(v), np.dot(v, 2), np.inner(x, y), np.outer(v, i), np.vdot(y, y)
@@ -43,6 +44,7 @@ np.zeros_like(x), np.ones_like(i, float, shape=(2, v.size)), np.full_like(i, 2.7
 np.zeros(3, like=v), np.full(v.shape, 2, like=v)
 np.arange(v.size, like=v), np.arange(v.size, -3, -2, dtype=np.float32, like=v), np.ones(3, like=v)
 x[0], x[-1, 1], x[1, 1, 1], x[1, 1, 1, ...], x[..., None], x[None, :, -1, None], x[()]
+x[v.argmax() % 2], x[:, i[0], None, 1], x[i[0], i[2], i[3]], np.take(x, i[0])
 x[1:], x[:-1, ::2], x[::-1], x[..., -2::-2], x[:, 100:], x[-100:2], x[1 : x.shape[0] - 1]
 x[i], x[:, i], x[i, i], x[i, :, i], x[:, i[:, None], i], x[0, :, i], x[i, None, 0], x[[0, 1], 1]
 i[np.array([True, False, True, False])], x[:, []], np.take(x, i, 2), v.take(i * 5, mode="wrap")

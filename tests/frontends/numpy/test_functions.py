@@ -139,6 +139,14 @@ def writes_through_views(x):
     return y, row, turned, flat
 
 
+def writes_to_a_computed_row(x):
+    row, copy = x[x[:, 0].argmax()], x[[0]]
+    row += 100
+    copy += 100
+    x[:, 0] = 0
+    return row, copy
+
+
 def shifts_in_place(x):
     x[1:] = x[:-1]
     x[:, ::-1] += x
@@ -174,6 +182,7 @@ def casts_unsafely(x):
     "function",
     [
         writes_through_views,
+        writes_to_a_computed_row,
         shifts_in_place,
         writes_under_masks,
         uses_out,

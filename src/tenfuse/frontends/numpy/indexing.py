@@ -6,6 +6,7 @@ A key's integers, slices and Nones each make a view. Its arrays then gather, or 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,14 @@ def _read(trace: Trace, x: TracedArray, key: Any) -> Any:
     view, arrays = _locate(trace, x, key)
     if any(array is not None for array in arrays):
         trace.row_major &= arrays[0] is not None
-        return gather(view.tensor, coordinates(view.tensor, arrays))
-    has_ellipsis = any(part is ... for part in (key if isinstance(key, tuple) else [key]))
+        places = coordinates(view.tensor, arrays)
+        # A computed scalar, such as an argmax, indexes as a number does, and so makes a view.
+        if places[0].rank and not any(
+            isinstance(part, np.ndarray | Sequence) for part in _parts(key)
+        ):
+            return view.viewed(lambda x: gather(x, places), lambda x, new: scatter(x, places, new))
+        return gather(view.tensor, places)
+    has_ellipsis = any(part is ... for part in _parts(key))
     return view if view.ndim or has_ellipsis else view.tensor
 
 
@@ -104,7 +111,7 @@ def _spelled_out(trace: Trace, x: TracedArray, key: Any) -> list[Any]:
     """The key with slices for its ellipsis, and positions for the masks that are constant."""
     parts: list[Any] = []
     checked: dict[int, Any] = {}
-    for part in key if isinstance(key, tuple) else [key]:
+    for part in _parts(key):
         if isinstance(part, bool | np.bool_) and not isinstance(part, TracedArray):
             raise unsupported("indexing with True or False", "add the axis with None")
         if isinstance(part, TracedArray):
@@ -133,6 +140,10 @@ def _spelled_out(trace: Trace, x: TracedArray, key: Any) -> list[Any]:
     if dots and not spare and any(around) and all(indexed):
         raise unsupported("an ellipsis for no axes between indices", "leave it out")
     return [*parts[:dot], *[slice(None)] * spare, *parts[dot + 1 :]]
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
 
 
 def _indexes(part: Any) -> bool:
@@ -194,7 +205,7 @@ def _take(
     if mode != "raise":
         extent = x.shape[axis]
         places = {"wrap": places % extent, "clip": np.clip(places, 0, extent - 1)}[mode]
-    return x[(*[slice(None)] * axis, places)]
+    return x[(*[slice(None)] * axis, places)].tensor
 
 
 @implements(np.take_along_axis)

@@ -18,7 +18,7 @@ from tenfuse.frontends.composites.reductions import arg_extreme, top_k
 from tenfuse.frontends.numpy.array import TracedArray, lift
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
-from tenfuse.frontends.primitives import reduce, scan, where
+from tenfuse.frontends.primitives import elementwise, reduce, scan
 
 COMBINERS: dict[Any, Op] = {
     np.add: Op.ADD,
@@ -54,15 +54,15 @@ def combine(
     *,
     keepdims: bool = False,
     initial: Any = None,
-    **masking: Any,
+    where: Any = True,
 ) -> Any:
     combiner, x = _prepared(ufunc, trace, a, dtype)
     axes, values = _axes(x, axis), x.tensor
-    if (mask := masking.get("where", True)) is not True:
-        chosen = views.broadcast_to(lift(trace, mask, bool).tensor, values.shape)
-        values = where(chosen, values, identity(combiner, values.dtype))
+    if where is not True:
+        chosen = views.broadcast_to(lift(trace, where, bool).tensor, values.shape)
+        values = elementwise(Op.SELECT, chosen, values, identity(combiner, values.dtype))
     needs_element = ufunc.identity is None and initial is None
-    if needs_element and (mask is not True or any(x.shape[axis] == 0 for axis in axes)):
+    if needs_element and (where is not True or any(x.shape[axis] == 0 for axis in axes)):
         raise InputError(f"np.{ufunc.__name__} of no elements has no value; give initial=")
     result = TracedArray(trace, reduce(combiner, values, axes, keepdims=keepdims))
     return result if initial is None else ufunc(result, lift(trace, initial, x.dtype))
@@ -197,6 +197,15 @@ def _sorted(
 
 implements(np.sort)(partial(_sorted, 0))
 implements(np.argsort)(partial(_sorted, 1))
+
+
+@implements(np.median)
+def _median(trace: Trace, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    rows = np.sort(a.ravel() if axis is None else np.moveaxis(a, axis, -1))
+    count, last = rows.shape[-1], rows[..., -1]
+    low, high = (rows[..., place] for place in ((count - 1) // 2, count // 2))
+    middle: Any = np.where(last != last, last, np.mean(np.stack([low, high]), 0))  # NaN sorts last.
+    return np.expand_dims(middle, _axes(a, axis)) if keepdims else middle
 
 
 @implements(np.linalg.norm)

@@ -236,6 +236,11 @@ def _concatenate(trace: Trace, arrays: Any, axis: int | None = 0, *, dtype: Any 
     return concat([x.astype(dtype, casting="same_kind").tensor for x in parts], axis or 0)
 
 
+@implements(np.append)
+def _append(trace: Trace, arr: Any, values: Any, axis: int | None = None) -> Tensor:
+    return _concatenate(trace, (arr, values), axis)
+
+
 @implements(np.stack)
 def _stack(trace: Trace, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
     return _concatenate(

@@ -15,7 +15,7 @@ from tenfuse.frontends.composites import attention, convolution, normalization, 
 from tenfuse.frontends.composites.convolution import Slide
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.reductions import log_sum_exp
-from tenfuse.frontends.primitives import reduce
+from tenfuse.frontends.primitives import reduce, where
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.registry import Call, implements, numbers
 from tenfuse.ir import graph as g
@@ -53,6 +53,10 @@ def _bmm(call: Call, a: Tensor, b: Tensor) -> Tensor:
     left, right = _unfolded(a, 2), _unfolded(b, 2)
     if left.shape[:-2] != right.shape[:-2]:
         left, right = a, b
+    if left.node in call.blanked:
+        # Attention zeroes rows of its small result, so that the scores can stream as ever.
+        blind, plain = call.blanked[left.node]
+        return where(blind, 0.0, matmul(plain, call.operand(right)))
     return matmul(call.operand(left), call.operand(right))
 
 

@@ -99,7 +99,10 @@ def _safe_softmax(call: Call, x: Tensor, axis: int, _: Any) -> Tensor:
     """Zeros for a row that is all masked."""
     x = call.operand(vector(x))
     blind = elementwise(Op.EQ, reduce(Op.MAX, x, [axis], keepdims=True), x.dtype.lowest)
-    return where(blind, 0.0, normalization.softmax(x, [axis]))
+    result = where(blind, 0.0, plain := normalization.softmax(x, [axis]))
+    if views.axis_of(x, axis) == x.rank - 1:
+        call.blanked[result.node] = blind, plain
+    return result
 
 
 @implements("_log_softmax.default")

@@ -25,6 +25,7 @@ from tenfuse.frontends.primitives import cast
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.sizes import Sizes
 from tenfuse.frontends.torch.tensors import dtype_of
+from tenfuse.ir.graph import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,6 +52,8 @@ class Call:
 
     node: torch.fx.Node
     sizes: Sizes
+    # For each softmax whose masked rows were set to zero: which rows, and the plain softmax.
+    blanked: dict[Node, tuple[Tensor, Tensor]]
 
     @property
     def builder(self) -> Builder:

@@ -64,6 +64,7 @@ class Translator:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.sizes = builder, Sizes(builder)
         self.values: dict[Node, Any] = {}
+        self._blanked: dict[Any, tuple[Tensor, Tensor]] = {}
         self._dims: list[tuple[Any, Index]] = []
 
     def add_input(
@@ -92,7 +93,7 @@ class Translator:
             return
         if node.target not in OPERATORS:
             raise UnsupportedError("it has no translation")
-        call = Call(node, self.sizes)
+        call = Call(node, self.sizes, self._blanked)
         for value in (*call.results, *map(value_of, node.all_input_nodes)):
             if isinstance(value, torch.Tensor):
                 require_plain(value)

@@ -224,7 +224,8 @@ class Expressions:
                     start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
                 return f"{reverse}(tf_load_{name}({start}))"
             if mask := self.mask(guard):
-                return f"{reverse}(tf_load_masked_{name}({start}, {'tf_reverse_b8v' * (step < 0)}{mask}))"
+                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
+                return f"{reverse}(tf_load_masked_{name}({start}, {mask}))"
         if stride is not None and guard is ONE:
             return f"tf_load_strided_{name}({self.address(place)}, {self.index(stride)})"
         return self._by_lanes(place.dtype, list(place.children), lambda: self.element(place))

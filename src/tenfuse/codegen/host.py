@@ -45,7 +45,7 @@ class Host:
     def _plan_tables(self) -> list[str]:
         lines, plans = [], []
         for number, arrangement in enumerate(self.arrangements):
-            slots, below, slot_of = [], list[int](), {}
+            slots, below, slot_of = [], list[int](), dict[str, int]()
             for position, slot in enumerate(arrangement):
                 slots.append(f"{{{self.sizes[slot.size]}, {len(below)}, {len(slot.below)}}}")
                 below += slot.below
@@ -76,7 +76,8 @@ class Host:
                 self.blocks[launch.scratch] if launch.scratch else -1,
             )
             steps.append(
-                f"{{{name}, {name}_tiles, {len(buffers)}, {len(launch.buffers)}, {scratch}, {len(faults)}}}"
+                f"{{{name}, {name}_tiles, {len(buffers)}, {len(launch.buffers)}, "
+                f"{scratch}, {len(faults)}}}"
             )
             buffers += [found[buffer] for buffer in launch.buffers]
             faults += [self._fault(self._out_of_range(source)) for source in launch.faults]
@@ -132,11 +133,13 @@ class Host:
     def _placing(self, printer: Expressions) -> None:
         slots = max(map(len, self.arrangements))
         printer.line(
-            f"i64 sizes[{len(self.symbols) + 1}], bytes[{len(self.sizes) + 1}], offsets[{slots + 1}], height;"
+            f"i64 sizes[{len(self.symbols) + 1}], bytes[{len(self.sizes) + 1}], "
+            f"offsets[{slots + 1}], height;"
         )
         printer.line("measure(call, sizes, bytes);")
         printer.line(
-            f"const tf_arrangement *plan = tf_choose(plans, {len(self.arrangements)}, bytes, offsets, &height);"
+            f"const tf_arrangement *plan = "
+            f"tf_choose(plans, {len(self.arrangements)}, bytes, offsets, &height);"
         )
 
     def _sizes(self) -> list[str]:
@@ -147,7 +150,8 @@ class Host:
                 details = ", ".join([*map(printer.index, check.details), "0", "0"][:2])
                 fault = self._fault(check.message, check.assumption)
                 printer.line(
-                    f"if (!({printer.index(check.test)})) return tf_fail(call, {fault}, {details}), {fault};"
+                    f"if (!({printer.index(check.test)})) "
+                    f"return tf_fail(call, {fault}, {details}), {fault};"
                 )
         outputs = self.signature.outputs
         counts = [
@@ -156,7 +160,8 @@ class Host:
         ]
         for count in dict.fromkeys(counts):
             printer.line(
-                f"if ({_roughly(printer, count)} > TF_TOO_MANY_BYTES) return {self._fault(_TOO_LARGE)};"
+                f"if ({_roughly(printer, count)} > TF_TOO_MANY_BYTES) "
+                f"return {self._fault(_TOO_LARGE)};"
             )
         for number, dim in enumerate(dim for port in outputs for dim in port.shape):
             printer.line(f"output_dims[{number}] = {printer.index(dim)};")
@@ -189,7 +194,8 @@ def _roughly(printer: Expressions, size: Index) -> str:
 def _table(kind: str, name: str, rows: Iterable[object]) -> str:
     """With one row more than asked for, since C has no empty array."""
     separator = ", " if kind == "int32_t" else ",\n  "
-    return f"static const {kind} {name}[] = {{{separator.join([*map(str, rows), '0' if kind == 'int32_t' else '{0}'])}}};"
+    text = separator.join([*map(str, rows), "0" if kind == "int32_t" else "{0}"])
+    return f"static const {kind} {name}[] = {{{text}}};"
 
 
 def _function(head: str, printer: Expressions) -> list[str]:

@@ -38,7 +38,8 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
         printer.line(f"{pointer}const {parameter.name} = launch->buffers[{number}];")
     if kernel.scratch:
         printer.line(
-            f"char *const scratch = launch->scratch + thread * ({printer.index(kernel.scratch_bytes)});"
+            "char *const scratch = "
+            f"launch->scratch + thread * ({printer.index(kernel.scratch_bytes)});"
         )
     nodes = walk(
         *(x for statement in ir.statements(kernel.body) for x in ir.expressions(statement))
@@ -101,7 +102,8 @@ class Statements(Expressions):
                 self._store(statement)
                 self.recent = {}
             case ir.Pointer(name, place, count, dtype):
-                found = f"{self.index(place.guard)} ? {self.address(place)} : {self.zeros(place.dtype, count)}"
+                zeros = self.zeros(place.dtype, count)
+                found = f"{self.index(place.guard)} ? {self.address(place)} : {zeros}"
                 pointer = f"const {self.type_of(dtype)} *"
                 self.line(f"{pointer}const {name} = ({pointer})({found});")
             case ir.Prefetch(place):
@@ -155,13 +157,11 @@ class Statements(Expressions):
             if guard is ONE:
                 self.line(f"tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});")
             else:
-                self.line(
-                    f"tf_store_masked_{name}({start}, {text}, {'tf_reverse_b8v' * (step < 0)}{mask});"
-                )
+                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
+                self.line(f"tf_store_masked_{name}({start}, {text}, {mask});")
         elif stride is not None and guard is ONE:
-            self.line(
-                f"tf_store_strided_{name}({self.address(place)}, {self.index(stride)}, {self.vector(value)});"
-            )
+            places = f"{self.address(place)}, {self.index(stride)}"
+            self.line(f"tf_store_strided_{name}({places}, {self.vector(value)});")
         else:
             self.for_lanes([value, *place.children], element)
 

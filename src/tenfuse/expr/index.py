@@ -157,7 +157,7 @@ class Index(Node):
         values = dict(zip(self.atoms, map(as_index, children), strict=True))
         terms: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms:
-            for part, times in reduce(_multiply, map(values.get, monomial), ONE).terms:  # type: ignore[arg-type]
+            for part, times in reduce(_multiply, map(values.__getitem__, monomial), ONE).terms:
                 terms[part] = terms.get(part, 0) + times * coefficient
         return from_terms(terms)
 

@@ -92,7 +92,7 @@ class Shuffle(Value):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ByteDot(Value):
-    """`total` plus the four products of the bytes in `left` and `right`, whose types are `bytes`."""
+    """`total` plus the four products of the bytes in `left` and `right`, of the types `bytes`."""
 
     dtype: DType
     bytes: tuple[DType, DType]

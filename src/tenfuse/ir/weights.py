@@ -1,4 +1,4 @@
-"""Find the constant that a contraction multiplies by, which may be laid out anew at compile time."""
+"""Find the constant that a contraction multiplies by, which can be laid out anew when compiling."""
 
 from __future__ import annotations
 

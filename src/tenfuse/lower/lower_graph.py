@@ -99,10 +99,10 @@ class _Lowering:
                 )
             case g.Constant(array):
                 return None, self._constant(array, index)
-            case g.Sizes(values):
+            case g.Sizes(sizes):
                 flat = s.flatten(index, node.shape)
                 return None, v.from_index(
-                    expr.total(expr.equal(flat, n) * size for n, size in enumerate(values))
+                    expr.total(expr.equal(flat, n) * size for n, size in enumerate(sizes))
                 )
             case g.Iota():
                 return None, v.from_index(index[0])
@@ -118,9 +118,9 @@ class _Lowering:
             case g.Reshape() | g.Transpose() | g.Broadcast() | g.Slice() | g.Window():
                 return None, operands[0].at(_viewed(node, primitive, index))
             case g.Pad(axis, before):
-                size, place = node.operands[0].shape[axis], index[axis] - before
-                inside = expr.less(-1, place) * expr.less(place, size)
-                value = operands[0].at(_with(index, axis, place))
+                size, own = node.operands[0].shape[axis], index[axis] - before
+                inside = expr.less(-1, own) * expr.less(own, size)
+                value = operands[0].at(_with(index, axis, own))
                 return None, v.only_if(inside, value, operands[1].value)
             case g.Concat(axis):
                 return s.Map(), _concatenated(node, axis, index, operands)

@@ -68,7 +68,8 @@ def _convolution(stage: Stage, program: Stages) -> _Convolution | None:
     weight = weight_of(stage, program)
     if weight is None or stage.dtype is not DType.FLOAT32 or weight.load not in stage.factors:
         return None
-    pixel, found = stage.factors[stage.factors[0] is weight.load], []
+    pixel = stage.factors[stage.factors[0] is weight.load]
+    found: list[tuple[Var, Var, Var]] = []
     if not isinstance(pixel, Load) or not weight.strides.keys() >= set(stage.inner_axes):
         return None
     if any(x in weight.strides and x in pixel.variables for x in stage.axes):

@@ -1,4 +1,4 @@
-"""What the scheduler needs to know of one stage, worked out once, since it meets it in many groups."""
+"""What the scheduler needs to know of one stage, worked out once for all groups that have it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A kernel's schedule as data: its nests, the tiles that they run on, and the scratch between them."""
+"""A kernel's schedule as data: its nests, their tiles, and the scratch between them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tenfuse.schedule.region import Region, Task
 from tenfuse.schedule.vectorize import Layout
 from tenfuse.target import Target
 
-# A register tile up to this size takes its epilogue in registers. A larger one would make long code.
+# A register tile up to this size takes its epilogue in registers. A larger one makes long code.
 _SMALL_TILE = 4
 
 
@@ -33,8 +33,8 @@ class Cut:
 class Plan:
     """`loop` runs once for each block of `streamed`, between `before` and `after`.
 
-    `cuts` has the shared axes, outermost first, and the streamed one. When the tiles would not share
-    out evenly, `divisible` is cut finer at run time.
+    `cuts` has the shared axes, outermost first, and the streamed one. If the tiles would not
+    share out evenly, `divisible` is cut finer at run time.
     """
 
     region: Region

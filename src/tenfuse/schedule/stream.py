@@ -155,11 +155,11 @@ class _Streaming:
         first, last = value.operands[0], value.operands[-1]
         if value.op is Op.NE and first is last and self._is_share(term := self._term(last)):
             return replace(term, value=call(Op.NE, term.value, term.value), tests=last)
-        if value.op is Op.SELECT and (test := self._term(first)).tests is last:
-            if value.operands[1] is const(0, value.dtype):
-                term = self._term(last)
-                cleaned = call(Op.SELECT, test.value, value.operands[1], term.value)
-                return replace(term, value=cleaned, bounded=False, cleaned=True)
+        zeroes = value.op is Op.SELECT and value.operands[1] is const(0, value.dtype)
+        if zeroes and (test := self._term(first)).tests is last:
+            term = self._term(last)
+            cleaned = call(Op.SELECT, test.value, value.operands[1], term.value)
+            return replace(term, value=cleaned, bounded=False, cleaned=True)
         if value.op is Op.SUB and (peak := self._peak(last, first)):
             return _Term(call(Op.SUB, first, _read(peak, "floor")), peak, shifted=True)
         if value.op is Op.EXP and (term := self._term(first)).shifted:

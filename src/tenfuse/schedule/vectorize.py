@@ -1,7 +1,7 @@
 """Choose each nest's lanes and register tile, and with them the layout of scratch.
 
-A tensor in scratch has the lanes of its writer last. Where an operand or a result is not dense along
-the lanes, a copy through scratch makes it so, if that costs less than moving single elements.
+A tensor in scratch has the lanes of its writer last. Where an operand or a result is not dense
+along the lanes, a copy through scratch makes it so, if that costs less than moving elements singly.
 """
 
 from __future__ import annotations
@@ -53,13 +53,13 @@ def nest_cycles(nest: Nest, lengths: Mapping[Var, float], lanes: int) -> float:
         chains *= min(nest.vectors, counts[nest.lane]) if nest.lane else 1
         inner = max(inner, cycles.LATENCY / max(chains, 1) / nest.stride)
     results = math.prod(counts[axis] for axis in nest.axes)
-    starts = results / max(counts.get(nest.lane, 1) if nest.lane in nest.axes else 1, 1)  # type: ignore[arg-type]
+    starts = math.prod(counts[axis] for axis in nest.axes if axis is not nest.lane)
     steps = math.prod(counts[axis] for axis in nest.inner)
     return results * (outer + inner * steps) + starts * cycles.LOOP
 
 
 class Vectorizer:
-    """Takes the nests in order. With `forced`, every nest that has that axis puts it on the lanes."""
+    """Takes the nests in order. Each that has the axis `forced` puts it on the lanes."""
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class Vectorizer:
 
     def _with_lane(self, nest: Nest, lane: Var | None) -> list[Nest]:
         nest = self._with_tile(replace(nest, lane=lane))
-        before, after = [], []
+        before, after = list[Nest](), list[Nest]()
         if lane and self.copies:
             name = f"copy{self._copies}_"
             for load in nest.loads:
@@ -214,7 +214,7 @@ class Vectorizer:
         return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is not None
 
     def _depth(self, nest: Nest, axis: Var) -> tuple[bool, bool]:
-        """Innermost goes an axis that no guard depends on, and then one that an operand is dense in."""
+        """Innermost goes an axis that no guard depends on, and that an operand is dense in."""
         loads = [load for load in nest.loads if load.buffer not in self.region.weights]
         return (
             all(axis not in load.guard.variables for load in loads),

@@ -1,4 +1,4 @@
-"""What all the loops of a kernel share: the tile's spans, fresh names, and ways to run over an axis."""
+"""What the loops of a kernel share: the tile's spans, names, and ways to run over an axis."""
 
 from __future__ import annotations
 

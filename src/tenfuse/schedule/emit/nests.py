@@ -132,7 +132,7 @@ def _reduce_along_lanes(frame: Frame, nest: Nest, combiner: Op) -> Body:
             at,
             lambda at: frame.sweep(nest.lane, nest.vectors, lambda x: step(at, x)),
         )
-        joined: Value = reduce(lambda a, b: call(combiner, a, b), partials[1:], partials[0])  # type: ignore[arg-type]
+        joined = reduce(lambda a, b: call(combiner, a, b), list[Value](partials))
         value: Value = Across(dtype, "reduce", combiner, joined, frame.lane)
         if anchor.initial:
             value = call(combiner, Point(frame, nest, at, _SCALAR).initial(), value)

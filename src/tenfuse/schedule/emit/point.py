@@ -21,7 +21,7 @@ from tenfuse.schedule.weights import packing_for
 
 
 class Point:
-    """`result` is the value of the nest's anchor here, once that is known. Tests may be known to hold."""
+    """`result` is the value of the nest's anchor here, and `holding` are tests known to pass."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Point:
         if node not in self._done:
             if isinstance(node, Load):
                 task = self._registers.get(node.buffer)
-                result = self.computed(task) if task else self.memory(node)
+                result: Node = self.computed(task) if task else self.memory(node)
             else:
                 children = tuple(map(self.value, node.children))
                 result = node if children == node.children else node.rebuild(*children)

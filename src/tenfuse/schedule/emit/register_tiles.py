@@ -4,8 +4,8 @@
         for each step of the sum:  total[r][v] += a[row r] * b[vector v]
         the epilogue, for those rows
 
-This is the matrix product and the convolution, and as well pooling or a sum down columns. An operand
-that does not depend on the row or the vector is read once for all of them, since equal reads are one.
+This is the matrix product and the convolution, and as well pooling or a sum down columns.
+An operand that does not depend on the row or the vector is read once: equal reads are one.
 """
 
 from __future__ import annotations
@@ -276,7 +276,7 @@ class RegisterTiles:
     def _prefetcher(
         self, panel: _Panel, blocks: Index
     ) -> tuple[Body, Callable[[Index, Binding], Body]]:
-        """While the rows go over one stretch of packed weights, they fetch the next, a share each."""
+        """Each block of rows fetches its share of the next stretch of packed weights."""
         frame, nest, weight = self.frame, self.nest, self.frame.plan.weight_of(self.nest)
         streams = (
             weight and nest.multiplies_matrices and weight.variables >= {nest.lane, *nest.inner}

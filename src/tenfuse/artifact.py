@@ -37,6 +37,24 @@ class Fault:
     assumption: bool = False
 
 
+@dataclass(frozen=True)
+class DeviceCode:
+    """The kernels of a model for a GPU. `kernels` pairs each one's name with its threads.
+
+    `binary` is the CUDA `source` as built for `architecture`. No work-group takes more shared
+    memory than `shared_bytes`. `checks` says whether any kernel may report a fault.
+    """
+
+    kind: str
+    number: int
+    source: str
+    kernels: tuple[tuple[str, int], ...]
+    shared_bytes: int
+    checks: bool
+    architecture: str = ""
+    binary: bytes = b""
+
+
 @dataclass(frozen=True, eq=False)
 class Artifact:
     """`library` has the functions of `interface.h`. The generated code checks every dim."""
@@ -47,6 +65,7 @@ class Artifact:
     typical_shapes: Mapping[str, tuple[int, ...]]
     weights: tuple[Array, ...]
     faults: tuple[Fault, ...]
+    device: DeviceCode | None = None
 
     def code(self) -> bytes:
         return self.library if isinstance(self.library, bytes) else self.library.read_bytes()

@@ -9,14 +9,15 @@ from __future__ import annotations
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tenfuse.artifact import Artifact
 from tenfuse.codegen.generate_c import Code, generate_c, make_artifact
+from tenfuse.codegen.gpu.generate_gpu import generate_gpu
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.loops import Loops
@@ -25,6 +26,7 @@ from tenfuse.ir.stages import Stages
 from tenfuse.lower.choose_layouts import choose_layouts
 from tenfuse.lower.hoist_scales import hoist_scales
 from tenfuse.lower.lower_graph import lower_graph
+from tenfuse.lower.narrow_stages import narrow_stages
 from tenfuse.lower.place_results import place_results
 from tenfuse.lower.recompute_samples import recompute_samples
 from tenfuse.lower.split_axes import split_axes
@@ -34,9 +36,13 @@ from tenfuse.memory.plan_memory import plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
 from tenfuse.options import Options
+from tenfuse.runtime.gpu.device import device_class
+from tenfuse.runtime.gpu.executable import GpuExecutable
+from tenfuse.schedule.gpu.derive_barriers import derive_barriers
+from tenfuse.schedule.gpu.scheduler import MOST_BUFFERS, GpuScheduler, schedule_for_gpu
 from tenfuse.schedule.schedule_groups import schedule_groups
 from tenfuse.schedule.scheduler import Scheduler
-from tenfuse.target import Target, default_threads
+from tenfuse.target import Gpu, Target, default_threads
 from tenfuse.timing import DeviceTimer
 
 IR = TypeVar("IR", Graph, Stages, Fusion, Loops)
@@ -87,6 +93,8 @@ def _collector_paused() -> Iterator[None]:
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     threads = options.threads or default_threads()
     program = to_stages(graph, options)
+    if isinstance(target, Gpu):
+        return _compile_for_gpu(program, target, options)
     scheduler = Scheduler(program, target, options, threads)
     fusion = run(fuse_stages, program, scheduler, options, DeviceTimer(scheduler))
     loops = run(schedule_groups, fusion.groups, scheduler)
@@ -94,6 +102,25 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     code = generate_c(loops, target)
     _log.info("building %d kernels", len(loops.kernels))
     return Compiled(make_artifact(loops, code, target), program, scheduler, fusion, loops, code)
+
+
+def _compile_for_gpu(program: Stages, gpu: Gpu, options: Options) -> Compiled:
+    program = run(narrow_stages, program, MOST_BUFFERS - 1)
+    scheduler = GpuScheduler(program, gpu, options)
+
+    def build(groups: Sequence[frozenset[int]]) -> tuple[Artifact, Loops, Code]:
+        loops = run(schedule_for_gpu, groups, scheduler)
+        loops = run(plan_memory, loops, options.memory, 1)
+        loops = run(derive_barriers, loops)
+        code, kernels = generate_gpu(loops, gpu)
+        _log.info("building %d kernels", len(loops.kernels))
+        kernels = device_class(gpu.kind).built(kernels, gpu.architecture)
+        return replace(make_artifact(loops, code, gpu), device=kernels), loops, code
+
+    timer = DeviceTimer(scheduler, lambda groups, shared: GpuExecutable(build(groups)[0], shared))
+    fusion = run(fuse_stages, program, scheduler, options, timer)
+    artifact, loops, code = build(fusion.groups)
+    return Compiled(artifact, program, scheduler, fusion, loops, code)
 
 
 def run(step: Callable[..., IR], *arguments: Any) -> IR:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -30,9 +30,13 @@ BURST_SECONDS = 0.01
 COMPARISON_SECONDS = 1.0
 
 
+Make = Callable[[Sequence[Group], Resources], Executable]
+
+
 class DeviceTimer:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, make: Make | None = None) -> None:
+        """`make` is for a target other than the CPU."""
+        self._scheduler, self._make = scheduler, make or self._for_cpu
         # The plan to beat is asked for again and again. Others may go, with their packed weights.
         self._executable = lru_cache(maxsize=3)(self._build)
 
@@ -50,12 +54,15 @@ class DeviceTimer:
             ratios.append(self._burst(challenger) / self._burst(incumbent))
         return statistics.median(ratios)
 
-    def _build(self, groups: tuple[Group, ...]) -> Executable | None:
+    def _for_cpu(self, groups: Sequence[Group], resources: Resources) -> Executable:
         scheduler = self._scheduler
         loops = schedule_groups(groups, scheduler)
         loops = plan_memory(loops, scheduler.options.memory, scheduler.threads)
         artifact = make_artifact(loops, generate_c(loops, scheduler.target), scheduler.target)
-        executable = Executable(artifact, self._resources)
+        return Executable(artifact, resources)
+
+    def _build(self, groups: tuple[Group, ...]) -> Executable | None:
+        executable = self._make(groups, self._resources)
         try:
             executable.run(self._feeds)
         except (InputError, ResourceError):  # made-up inputs do not suit it, or it does not fit

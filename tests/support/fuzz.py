@@ -3,6 +3,7 @@
     PYTHONPATH=tests python -m support.fuzz 0 200                 the seeds from 0 up to 200
     PYTHONPATH=tests python -m support.fuzz 57 --dump /tmp/57     one seed, with its IR and C
     PYTHONPATH=tests python -m support.fuzz 0 50 --fusion greedy --asan
+    PYTHONPATH=tests python -m support.fuzz 0 50 --target opencl
 
 A seed decides the graph, its calls, the options and the instruction set.
 """
@@ -20,6 +21,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from support import mock_cuda
 from support.random_graphs import random_graph
 from support.reference import expected_outputs
 from support.shrink import shrink
@@ -30,6 +32,8 @@ from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.pipeline import compile_graph, to_stages
 from tenfuse.report import explain
 from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.runtime.gpu.device import KINDS, gpu_target
+from tenfuse.runtime.gpu.executable import GpuExecutable
 from tenfuse.target import host_target, named_target, runnable_targets
 
 _GUARD_BYTES = 256
@@ -69,13 +73,20 @@ def random_case(seed, **options):
     return Case(*random_graph(seed), Options(**drawn | options), draw.choice([cpus[0], *cpus]))
 
 
+def _target(name):
+    if name == "cuda":
+        mock_cuda.install_unless_card()
+    if name in KINDS:
+        return gpu_target(name)
+    return host_target() if name == host_target().name else named_target(name)
+
+
 def check(case):
     """Raise unless every call is right. With TENFUSE_VERIFY, each workspace starts as NaN."""
-    host = host_target()
-    target = host if case.cpu == host.name else named_target(case.cpu)
-    compiled = compile_graph(case.graph, target, case.options)
+    compiled = compile_graph(case.graph, _target(case.cpu), case.options)
     resources = Resources(case.options.threads)
-    executable = Executable(compiled.artifact, resources)
+    kind = GpuExecutable if compiled.artifact.device else Executable
+    executable = kind(compiled.artifact, resources)
     for feeds in case.calls:
         shapes = {name: array.shape for name, array in feeds.items()}
         _check_call(executable, feeds, expected_outputs(case.graph, feeds), shapes)
@@ -170,7 +181,7 @@ def _dump(case, folder):
     os.environ["TENFUSE_DUMP"] = str(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        kernels = compile_graph(case.graph, named_target(case.cpu), case.options).code.kernels
+        kernels = compile_graph(case.graph, _target(case.cpu), case.options).code.kernels
         (folder / "kernels.c").write_text("\n".join(kernels.values()))
     except Exception:
         print(f"{folder} has the passes before the one that failed")
@@ -188,7 +199,7 @@ def main():
     add("--fusion", choices=FUSION_POLICIES)
     add("--memory", choices=MEMORY_MODES)
     add("--threads", type=int)
-    add("--cpu", choices=runnable_targets())
+    add("--cpu", "--target", choices=(*runnable_targets(), *KINDS))
     add("--no-shrink", action="store_true", help="print one line for each failure")
     add("--dump", type=Path, help="a folder for the IR and the C of the last failure")
     add("--stages", action="store_true", help="check lowering alone, without C")

@@ -33,6 +33,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add = parser.add_argument_group("compile options").add_argument
+    add("--target", default="cpu", help="cpu, cuda, opencl, or a device such as cuda:1")
     add("--fusion", choices=FUSION_POLICIES, help="how operators join (default: %(default)s)")
     add("--memory", choices=MEMORY_MODES, help="how buffers share bytes (default: %(default)s)")
     add("--threads", type=int, metavar="N", help="threads that one call uses")
@@ -45,6 +46,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 def compile_model(arguments: argparse.Namespace, **more: Any) -> Model:
     """`more` are options of `tenfuse.compile` that only some commands give."""
     options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)}
+    if arguments.target != "cpu":
+        more["target"] = arguments.target
     if is_archive(arguments.model):
         at_load = {name: options[name] for name in ("threads", "workspace_limit")}
         if more or Options(**options) != Options(**at_load):

@@ -46,6 +46,11 @@ def generate_c(loops: Loops, target: Target) -> Code:
     return Code(sources, {name: code.text for name, code in kernels.items()}, tuple(host.faults))
 
 
+def host_file(host: Host) -> str:
+    """For a program whose tasks are added after it."""
+    return _file([]) + _header("host.h") + host.text
+
+
 def make_artifact(loops: Loops, code: Code, target: Target) -> Artifact:
     signature = loops.signature
     return Artifact(

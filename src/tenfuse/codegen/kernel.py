@@ -28,9 +28,6 @@ class KernelCode:
 
 def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> KernelCode:
     """Defines the `tf_task` of the kernel's name, and `<name>_tiles`, which counts the tiles."""
-    counter = Statements(lanes)
-    counter.start(symbols, kernel.setup)
-    counter.line(f"return {counter.index(extent(kernel.tile))};")
     printer = Statements(lanes)
     printer.start(symbols, kernel.setup)
     for number, parameter in enumerate(kernel.parameters):
@@ -58,6 +55,15 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
         printer.body(kernel.body)
     if any(isinstance(x, ir.Store) and x.stream for x in ir.statements(kernel.body)):
         printer.line("tf_stream_fence();")
+    text = task_functions(kernel, symbols, printer)
+    return KernelCode(text, frozenset(printer.types), frozenset(printer.sorted), printer.zero_bytes)
+
+
+def task_functions(kernel: ir.Kernel, symbols: Sequence[Var], printer: Statements) -> str:
+    """The two functions that the host calls. `printer` holds the body of the task."""
+    counter = Statements(printer.lanes)
+    counter.start(symbols, kernel.setup)
+    counter.line(f"return {counter.index(extent(kernel.tile))};")
     text = [
         f"TF_SHARED i64 {kernel.name}_tiles(const tf_launch *launch) {{",
         *(f"  {line}" for line in counter.scopes[0].lines),
@@ -67,9 +73,7 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
         *(f"  {line}" for line in printer.scopes[0].lines),
         "}\n",
     ]
-    return KernelCode(
-        "\n".join(text), frozenset(printer.types), frozenset(printer.sorted), printer.zero_bytes
-    )
+    return "\n".join(text)
 
 
 class Statements(Expressions):

@@ -35,6 +35,7 @@ def compile(
     shapes: each input's dims. A number fixes a dim; a name or a `Dim` leaves it free.
     outputs: keep only these values, inner ones too.
     constants: turn these inputs into constants.
+    target: "cpu", "cuda" or "opencl", or one of several devices, such as "cuda:1".
     cpu: "native", a kind of processor such as "x86-64-v3", or several for `save` to carry.
     fusion, memory: how operators join into kernels, and how buffers share bytes.
     threads: how many one call may use.

@@ -49,6 +49,11 @@ def as_input(value: Any, port: TensorInfo) -> Array:
     return np.require(array, port.dtype, ["C", "A", "E"])
 
 
+def is_on_cuda(value: Any) -> bool:
+    """Whether DLPack would give the array as a CUDA device's own memory, or as managed memory."""
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (2, 13)
+
+
 def as_shape(value: Any, port: TensorInfo) -> Shape:
     """Checks the rank and the fixed dims."""
     try:

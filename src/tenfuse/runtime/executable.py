@@ -38,7 +38,7 @@ class AssumptionFailed(InputError):
     """The call may be valid, but needs the general variant of the program."""
 
 
-class _Call(ctypes.Structure):
+class Call(ctypes.Structure):
     """The `tf_call` of `interface.h`."""
 
     _fields_ = (
@@ -58,14 +58,15 @@ class Resources:
         self.asked_threads, self.threads = threads, min(threads or self.cores, _MOST_THREADS)
         self.workspaces = Workspaces(workspace_limit, self.cores)
         self._results: dict[str, Results] = {}
+        self.sessions: dict[str, Any] = {}  # what the model holds on a GPU
 
     def results(self, output: str) -> Results:
         return self._results.setdefault(output, Results(self.workspaces.most_calls))
 
     def release(self) -> None:
         self.workspaces.release()
-        for results in list(self._results.values()):
-            results.release()
+        for held in (*self._results.values(), *self.sessions.values()):
+            held.release()
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,7 +167,7 @@ class Executable:
         artifact, resources = self.artifact, self._resources
         checked = map(arguments.as_shape, shapes, artifact.inputs)
         dims = np.array([dim for shape in checked for dim in shape], np.int64)
-        call = _Call(dims=address(dims), threads=resources.threads)
+        call = Call(dims=address(dims), threads=resources.threads)
         size = ctypes.c_int64()
         found = (ctypes.c_int64 * sum(len(port.shape) for port in artifact.outputs))()
         if status := self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found):

@@ -1,0 +1,1 @@
+"""Run a model's kernels on a CUDA or OpenCL device. A driver is imported only when it is used."""

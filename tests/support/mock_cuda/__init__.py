@@ -1,0 +1,59 @@
+"""A stand-in for NVIDIA's driver library, under the real cuda-core and NVRTC.
+
+It checks the calls that it gets as a driver would. It cannot run what NVRTC built, so it runs the
+same CUDA source built by the C++ compiler, with each thread as a coroutine. That shows the logic of
+kernels and launches. It shows nothing of a card's speed, rounding or memory model.
+"""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+
+
+def use_card():
+    return bool(os.environ.get("TENFUSE_TEST_CARD"))
+
+
+def install_unless_card():
+    return None if use_card() else install()
+
+
+@functools.cache
+def install():
+    """The driver, whose `mock_*` variables a test may read and set. It stays for the process."""
+    driver = ctypes.CDLL(_build((_HERE / "driver.cpp").read_text(), "-Wl,-soname,libcuda.so.1"))
+    from tenfuse.runtime.gpu.cuda import CudaDevice
+
+    load = CudaDevice.load
+
+    def load_with_twin(device, code):
+        entries = "".join(f"MOCK_ENTRY({name})\n" for name, _ in code.kernels)
+        twin = _build(f"{(_HERE / 'kernels.h').read_text()}\n{code.source}\n{entries}")
+        driver.mock_offer_kernels(twin.encode())
+        return load(device, code)
+
+    CudaDevice.load = load_with_twin
+    return driver
+
+
+def variable(name):
+    return ctypes.c_int64.in_dll(install(), f"mock_{name}")
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="mock-cuda-")
+
+
+def _build(source, *flags):
+    handle, path = tempfile.mkstemp(".so", dir=_folder().name)
+    os.close(handle)
+    command = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-w"]
+    command += ["-U_FORTIFY_SOURCE", *flags, "-o", path, "-x", "c++", "-", "-ldl"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, rewrite
 from tenfuse.expr.value import Convert, Load
-from tenfuse.ir.stages import Map, Reduce, Scan, extent
+from tenfuse.ir.stages import Map, Reduce, Scan, Sort, extent
 from tenfuse.schedule import cycles
 from tenfuse.schedule.cycles import Access, arithmetic_cycles
 from tenfuse.schedule.nests import Nest
@@ -96,6 +96,8 @@ class Vectorizer:
     def _candidates(self, nest: Nest) -> list[Var | None]:
         if nest.anchor and not isinstance(nest.anchor.kind, Reduce | Scan):
             return [None]
+        if isinstance(self.region.tasks[-1].kind, Sort):  # its keys must lie side by side
+            return [nest.axes[-1]]
         if self.forced in nest.axes:
             return [self.forced]
         places = [*nest.loads, *(task.place for task in nest.tasks if task.place)]

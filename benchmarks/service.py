@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -41,18 +42,20 @@ class Service(Contestant):
         self.growth()  # which starts the peak again
         before = _unmapped_peak()
         self._loaded.run(self._feeds)
-        start = time.perf_counter()
+        start: list[float] = []
+        together = threading.Barrier(callers, lambda: start.append(time.perf_counter()))
 
         def call(_: int) -> list[float]:
+            together.wait()
             times = []
-            while (began := time.perf_counter()) < start + seconds:
+            while (began := time.perf_counter()) < start[0] + seconds:
                 self._loaded.run(self._feeds)
                 times.append(time.perf_counter() - began)
             return times
 
         with ThreadPoolExecutor(callers) as threads:
             times = np.concatenate(list(threads.map(call, range(callers))))
-        rate = len(times) / (time.perf_counter() - start)
+        rate = len(times) / (time.perf_counter() - start[0])
         return rate, *np.percentile(times, [50, 99]), _unmapped_peak() - before
 
     def idle_share(self, seconds: float) -> float:

@@ -38,7 +38,8 @@ from tenfuse.target import host_target, named_target, runnable_targets
 
 _GUARD_BYTES = 256
 _UNWRITTEN = 0xFB  # No bool, and a huge number in every wider type.
-_MOST_SECONDS = 120
+# Processor time ends an endless loop however busy the machine is, and the clock a deadlock.
+_MOST_PROCESSOR_SECONDS, _MOST_SECONDS = 90, 900
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,14 @@ def _check_call(executable, feeds, expected, shapes):
 
 def asan_environment():
     """For a new process, whose every allocation and generated kernel AddressSanitizer watches."""
-    asked = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+    # The sanitizer looks for C++'s exception functions at start-up, and the solver throws.
+    libraries = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so.6")
+    ]
     return os.environ | {
         "CC": "gcc",
-        "LD_PRELOAD": asked.stdout.strip(),
+        "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:print_legend=0",
         "TENFUSE_CFLAGS": "-fsanitize=address -g",
         "PYTHONPATH": str(Path(__file__).parents[1]),
@@ -150,6 +155,7 @@ def failure_of(case, check, quiet=True):
         if quiet:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         faulthandler.enable(sys.__stderr__)
+        signal.setitimer(signal.ITIMER_PROF, _MOST_PROCESSOR_SECONDS)
         signal.alarm(_MOST_SECONDS)
         try:
             check(case)
@@ -167,7 +173,7 @@ def failure_of(case, check, quiet=True):
         return answer.recv()
     except EOFError:
         process.join()
-        timed_out = process.exitcode == -signal.SIGALRM
+        timed_out = -process.exitcode in (signal.SIGPROF, signal.SIGALRM)
         return "timeout" if timed_out else f"death with status {process.exitcode}", ""
     finally:
         process.join()

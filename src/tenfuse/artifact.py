@@ -38,6 +38,17 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Slicing:
+    """A call may take some rows at a time, of the `inputs` at these positions and of every output.
+
+    It does so once its workspace would pass `workspace_bytes`, or its limit.
+    """
+
+    inputs: tuple[int, ...]
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
 class DeviceCode:
     """The kernels of a model for a GPU. `kernels` pairs each one's name with its threads.
 
@@ -66,6 +77,7 @@ class Artifact:
     weights: tuple[Array, ...]
     faults: tuple[Fault, ...]
     device: DeviceCode | None = None
+    slicing: Slicing | None = None
 
     def code(self) -> bytes:
         return self.library if isinstance(self.library, bytes) else self.library.read_bytes()

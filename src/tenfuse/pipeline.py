@@ -32,6 +32,7 @@ from tenfuse.lower.recompute_samples import recompute_samples
 from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_reductions import split_reductions
 from tenfuse.lower.winograd import winograd
+from tenfuse.memory.independent_rows import find_slicing
 from tenfuse.memory.plan_memory import plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
@@ -101,7 +102,9 @@ def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     loops = run(plan_memory, loops, options.memory, threads)
     code = generate_c(loops, target)
     _log.info("building %d kernels", len(loops.kernels))
-    return Compiled(make_artifact(loops, code, target), program, scheduler, fusion, loops, code)
+    slicing = find_slicing(program, target, threads) if options.memory == "pack" else None
+    artifact = replace(make_artifact(loops, code, target), slicing=slicing)
+    return Compiled(artifact, program, scheduler, fusion, loops, code)
 
 
 def _compile_for_gpu(program: Stages, gpu: Gpu, options: Options) -> Compiled:

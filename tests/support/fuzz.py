@@ -92,7 +92,7 @@ def check(case):
         shapes = {name: array.shape for name, array in feeds.items()}
         _check_call(executable, feeds, expected_outputs(case.graph, feeds), shapes)
         resources.release()  # A larger workspace that is left over would hide an overrun.
-        report = explain(compiled, shapes, resources.threads)
+        report = explain(compiled, executable.slices(shapes)[1], resources.threads)
         assert report.lower_bound_bytes <= report.workspace_bytes
         assert report.workspace_bytes == executable.workspace_bytes(shapes)
 

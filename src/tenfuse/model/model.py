@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -102,9 +103,11 @@ class Model:
     def _report(self, variant: Variant, shapes: Mapping[str, Shape]) -> Report:
         from tenfuse.report import Report
 
+        slices = 1
         if variant.runnable:
-            variant.executable.workspace_bytes(shapes)  # which refuses shapes that do not suit
-        return Report.of(json.loads(variant.best.report), shapes, self._resources.threads)
+            slices, shapes = variant.executable.slices(shapes)  # which refuses unsuitable shapes
+        report = Report.of(json.loads(variant.best.report), shapes, self._resources.threads)
+        return replace(report, slices=slices)
 
     def _profile(self, feeds: Mapping[str, Any]) -> str:
         return self._timed_report(feeds).profile()

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, DeviceCode, Fault, TensorInfo
+from tenfuse.artifact import Artifact, DeviceCode, Fault, Slicing, TensorInfo
 from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError, ModelError, UnsupportedError
 from tenfuse.model.variants import Build, Case, Needs, Ports, Variant, Variants
@@ -106,6 +106,7 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         **_ports_entry(Ports.of(artifact)),
         "faults": [asdict(fault) for fault in artifact.faults],
         "report": writer.add(build.report),
+        "slicing": artifact.slicing and asdict(artifact.slicing),
     } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
 
 
@@ -137,6 +138,7 @@ def read_build(archive: Archive, entry: Entry) -> Build:
         tuple(map(archive.view, weights)),
         tuple(Fault(fault["message"], fault["assumption"]) for fault in entry["faults"]),
         _read_device(archive, entry["device"]) if "device" in entry else None,
+        Slicing(tuple(x["inputs"]), x["workspace_bytes"]) if (x := entry.get("slicing")) else None,
     )
 
     def check() -> None:

@@ -62,6 +62,8 @@ class Figures:
     kernels: list[Launch]
     boundaries: list[Boundary]
     buffers: list[Placement]
+    # A batch may run in several. All the other figures are then those of the largest.
+    slices: int = 1
 
     def by_kernel(self) -> dict[str, list[Launch]]:
         launches: dict[str, list[Launch]] = {}

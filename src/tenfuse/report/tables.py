@@ -33,6 +33,8 @@ def launch_table(figures: Figures) -> str:
         ],
         ["traffic", f"{figures.traffic_bytes:,} bytes"],
     ]
+    if figures.slices > 1:
+        totals.insert(0, ["slices", f"{figures.slices} of the batch, the largest as follows"])
     parts = [table("><".ljust(len(rows[0]) - 1, ">") + "<", rows), table("<<", totals)]
     if figures.boundaries:
         reasons = [["apart", "why"], *map(_reason, figures.boundaries)]

@@ -10,8 +10,11 @@ import math
 import re
 import struct
 import threading
+from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -75,6 +78,9 @@ class _Plan:
     outputs: tuple[tuple[str, Shape, np.dtype[Any], int, Results], ...]
     dims: Array
     request: bytes  # the fields of a `tf_request` before `interruptible`
+    # For a call in slices: the first row and the plan of each, and each tensor's bytes a row.
+    slices: tuple[tuple[int, _Plan], ...] = ()
+    row_bytes: tuple[int, ...] = ()
 
 
 class Executable:
@@ -90,6 +96,13 @@ class Executable:
     def workspace_bytes(self, shapes: Mapping[str, Shape]) -> int:
         key = tuple(shapes[port.name] for port in self.artifact.inputs)
         return (self._plans.get(key) or self._plan(key)).workspace_bytes
+
+    def slices(self, shapes: Mapping[str, Shape]) -> tuple[int, dict[str, Shape]]:
+        """How many a call takes, and the shapes of the inputs in the first."""
+        ports = self.artifact.inputs
+        plan = self._plan(tuple(shapes[port.name] for port in ports))
+        dims = iter((plan.slices[0][1] if plan.slices else plan).dims.tolist())
+        return len(plan.slices) or 1, {x.name: tuple(next(dims) for _ in x.shape) for x in ports}
 
     def run(
         self,
@@ -140,8 +153,14 @@ class Executable:
         handles_signals = thread == threading.main_thread().ident
         try:
             workspace = self._workspaces.take(thread, plan.workspace_bytes)
-            request = self._pack(handles_signals, *timing, workspace.address, *pointers)
-            status = self._pool_run(plan.request + request, outcome)
+            if not plan.slices:
+                request = self._pack(handles_signals, *timing, workspace.address, *pointers)
+                status = self._pool_run(plan.request + request, outcome)
+            for row, part in reversed(plan.slices):  # the first is timed last, and so stays
+                starts = (x + row * step for x, step in zip(pointers, plan.row_bytes, strict=True))
+                request = self._pack(handles_signals, *timing, workspace.address, *starts)
+                if status := self._pool_run(part.request + request, outcome):
+                    break
             del workspace  # A waiting call may need it gone to stay within the limit.
         finally:
             self._workspaces.give_back(thread)
@@ -164,6 +183,37 @@ class Executable:
         return plan
 
     def _plan(self, shapes: Sequence[Shape]) -> _Plan:
+        """In as few near-equal slices as keep the workspace within its goal and its limit."""
+        whole, slicing = self._plan_whole(shapes), self.artifact.slicing
+        if slicing is None or (batch := shapes[slicing.inputs[0]][0]) < 2:
+            return whole
+        limit = self._workspaces.limit
+        goal = slicing.workspace_bytes if limit is None else min(slicing.workspace_bytes, limit)
+        if whole.workspace_bytes <= goal:
+            return whole
+
+        @cache
+        def of_rows(rows: int) -> _Plan:
+            return self._plan_whole(
+                [(rows, *x[1:]) if n in slicing.inputs else x for n, x in enumerate(shapes)]
+            )
+
+        try:
+            fitting = bisect(range(1, batch), goal, key=lambda rows: of_rows(rows).workspace_bytes)
+            count = -(-batch // max(fitting, 1))
+            starts = [-(-batch * number // count) for number in range(count + 1)]
+            slices = tuple((start, of_rows(end - start)) for start, end in pairwise(starts))
+        except InputError:  # a check of the model's own asks for more rows
+            return whole
+        steps = [
+            math.prod(shape[1:]) * port.dtype.itemsize * (n in slicing.inputs)
+            for n, (shape, port) in enumerate(zip(shapes, self.artifact.inputs, strict=True))
+        ]
+        steps += [size // batch for _, _, _, size, _ in whole.outputs]
+        largest = max(part.workspace_bytes for _, part in slices)
+        return replace(whole, workspace_bytes=largest, slices=slices, row_bytes=tuple(steps))
+
+    def _plan_whole(self, shapes: Sequence[Shape]) -> _Plan:
         artifact, resources = self.artifact, self._resources
         checked = map(arguments.as_shape, shapes, artifact.inputs)
         dims = np.array([dim for shape in checked for dim in shape], np.int64)

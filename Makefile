@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest -n 2
 override MODEL := $(value MODEL)
 export MODEL
 
-.PHONY: demo test test-slow test-models fuzz lint bench
+.PHONY: demo test test-slow test-models test-gpu test-card fuzz lint bench bench-gpu
 .NOTPARALLEL:
 
 # make demo MODEL=path/to/model.onnx
@@ -18,13 +18,21 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py $(if $(MODEL),-- "$$MODEL")
 
 test: $(VENV)/.test
-	$(PYTEST) -m "not slow and not models"
+	$(PYTEST) -rsfE -m "not slow and not models"
 
 test-slow: $(VENV)/.test $(VENV)/.browser
-	$(PYTEST) -m "slow and not models"
+	$(PYTEST) -m "slow and not models and not gpu"
 
 test-models: $(VENV)/.test $(VENV)/.bench $(VENV)/.libraries
-	$(PYTEST) -m models
+	$(PYTEST) -m "models and not gpu"
+
+# Needs an OpenCL driver, oclgrind and a C++ compiler. CUDA runs on a mock driver.
+test-gpu: $(VENV)/.test $(VENV)/.bench $(VENV)/.cuda $(VENV)/.opencl
+	$(PYTEST) -m gpu --forbid-skips
+
+# The same CUDA tests on an NVIDIA card.
+test-card: $(VENV)/.test $(VENV)/.bench $(VENV)/.cuda
+	TENFUSE_TEST_CARD=1 $(PYTEST) -m gpu -k "cuda and not mock" --forbid-skips
 
 # make fuzz ARGS="1000 2000 --asan"
 fuzz: $(VENV)/.test
@@ -40,12 +48,16 @@ lint: $(VENV)/.test $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(or $(ARGS),speed)
 
+# On an NVIDIA card: make bench-gpu ARGS="masked_softmax psum"
+bench-gpu: $(VENV)/.bench $(VENV)/.cuda
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev $(VENV)/.browser $(VENV)/.libraries: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.dev $(VENV)/.browser $(VENV)/.libraries $(VENV)/.cuda $(VENV)/.opencl: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) --editable ".[$*]"
 	touch $@
 

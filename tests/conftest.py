@@ -5,9 +5,28 @@ import tempfile
 
 import pytest
 from hypothesis import settings
+from support import gpus
 
 settings.register_profile("repeatable", deadline=None, derandomize=True)
 settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that is skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"may not be skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def target(request):
+    """Each kind of GPU, ready to run."""
+    return gpus.ready(request.param)
 
 
 def pytest_configure(config):

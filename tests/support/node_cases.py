@@ -1,6 +1,6 @@
 """The node tests of the onnx package, and the list of those that pass.
 
-    python -m support.node_cases [--compiled] [--update] [PATTERN]
+    python -m support.node_cases [--compiled [--target opencl]] [--update] [PATTERN]
 
 A case passes, is refused with a `tenfuse.Error`, or is wrong. None may be wrong, and none in
 `node_cases_passing.txt` may stop passing. `--update` rewrites that list. A few cases, named below,
@@ -98,19 +98,19 @@ def judge_evaluated(chosen):
     return {case.name: case.judge(lambda case=case: evaluated(case)) for case in chosen}
 
 
-def judge_compiled(chosen):
+def judge_compiled(chosen, **options):
     """Through `tenfuse.onnx_backend`. Cases share one model, unless that model fails."""
     from tenfuse import onnx_backend
 
     def alone(case):
-        return case.judge(lambda: onnx_backend.run_model(case.model, case.feeds))
+        return case.judge(lambda: onnx_backend.run_model(case.model, case.feeds, **options))
 
     def together(batch):
         if len(batch) == 1:
             return {batch[0].name: alone(batch[0])}
         model, feeds = _merged(batch)
         try:
-            outputs = iter(onnx_backend.run_model(model, feeds))
+            outputs = iter(onnx_backend.run_model(model, feeds, **options))
         except Exception:
             return together(batch[: len(batch) // 2]) | together(batch[len(batch) // 2 :])
         return {
@@ -212,10 +212,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--compiled", action="store_true")
+    parser.add_argument("--target", default="cpu")
     parser.add_argument("--update", action="store_true")
     arguments = parser.parse_args()
     chosen = [case for case in cases() if re.search(arguments.pattern, case.name)]
-    verdicts = (judge_compiled if arguments.compiled else judge_evaluated)(chosen)
+    if arguments.compiled:
+        verdicts = judge_compiled(chosen, target=arguments.target)
+    else:
+        verdicts = judge_evaluated(chosen)
     for name, (verdict, reason) in sorted(verdicts.items(), key=lambda item: item[1][0]):
         if verdict != PASSED:
             print(verdict, name, " ".join(reason.split())[:200])

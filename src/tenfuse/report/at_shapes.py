@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +11,7 @@ from tenfuse.report.figures import Boundary, Figures, Launch, Placement
 from tenfuse.report.formulas import evaluate_rows
 
 _SIZES = ("scratch_bytes", "traffic_bytes", "flops")
+_SPILLED = "scratch is too large for shared memory, so it lies in global memory"
 
 
 def figures_at(
@@ -27,6 +29,9 @@ def figures_at(
         Placement(**block | {"size": values[block["size"]], "offset": offsets[number]})
         for number, block in enumerate(description["blocks"])
     ]
+    target = description.get("target", "cpu")
+    for number in (x.first for x in buffers if target != "cpu" and x.scratch and x.size):
+        launches[number] = replace(launches[number], notes=[*launches[number].notes, _SPILLED])
     return Figures(
         shapes={name: list(map(int, shape)) for name, shape in shapes.items()},
         threads=threads,
@@ -37,6 +42,7 @@ def figures_at(
         kernels=launches,
         boundaries=[Boundary(**boundary) for boundary in description["boundaries"]],
         buffers=buffers,
+        target=target,
     )
 
 

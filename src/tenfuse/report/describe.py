@@ -56,6 +56,7 @@ def _describe(compiled: Compiled) -> dict[str, Any]:
         )
     memory = _memory(loops, _block_labels(compiled), formulas)
     return {
+        "target": compiled.artifact.device.kind if compiled.artifact.device else "cpu",
         "formulas": formulas.rows,
         "launches": launches,
         "boundaries": [asdict(boundary) for boundary in _boundaries(compiled)],

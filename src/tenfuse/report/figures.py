@@ -62,6 +62,7 @@ class Figures:
     kernels: list[Launch]
     boundaries: list[Boundary]
     buffers: list[Placement]
+    target: str = "cpu"
     # A batch may run in several. All the other figures are then those of the largest.
     slices: int = 1
 

@@ -23,12 +23,13 @@ def launch_table(figures: Figures) -> str:
     if any(launch.seconds is not None for launch in figures.kernels):
         times = ["ms", *(f"{_seconds([launch]) * 1e3:.3f}" for launch in figures.kernels)]
         rows = [[*row[:-1], time, row[-1]] for row, time in zip(rows, times, strict=True)]
+    place = counted(figures.threads, "thread") if figures.target == "cpu" else figures.target
     totals = [
         ["inputs", format_shapes(figures.shapes)],
         ["launches", f"{len(figures.kernels):,} of {counted(len(figures.by_kernel()), 'kernel')}"],
         [
             "workspace",
-            f"{figures.workspace_bytes:,} bytes on {counted(figures.threads, 'thread')} "
+            f"{figures.workspace_bytes:,} bytes on {place} "
             f"(lower bound {figures.lower_bound_bytes:,})",
         ],
         ["traffic", f"{figures.traffic_bytes:,} bytes"],
@@ -36,6 +37,9 @@ def launch_table(figures: Figures) -> str:
     if figures.slices > 1:
         totals.insert(0, ["slices", f"{figures.slices} of the batch, the largest as follows"])
     parts = [table("><".ljust(len(rows[0]) - 1, ">") + "<", rows), table("<<", totals)]
+    if figures.target != "cpu":
+        notes = ([name, "; ".join(x[0].notes)] for name, x in figures.by_kernel().items())
+        parts.insert(1, table("<<", [["kernel", "schedule"], *notes]))
     if figures.boundaries:
         reasons = [["apart", "why"], *map(_reason, figures.boundaries)]
         parts.insert(1, table("<<", reasons))

@@ -17,6 +17,7 @@ enum { DEVICES = 2, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 << 10, STA
 extern "C" {
 int64_t mock_capacity = 1LL << 32, mock_allocated, mock_allocations, mock_launches, mock_last_device;
 int64_t mock_bytes_to_device, mock_bytes_to_host, mock_failing_launch;
+int64_t mock_pooled;  // freed, but not given back to the system
 }
 
 struct Library {
@@ -137,7 +138,7 @@ static int allocate(char **pointer, size_t size) {
 
 static int release(char *pointer) {
   if (!allocations.count(pointer)) return INVALID_VALUE;
-  mock_allocated -= allocations[pointer].size;
+  mock_allocated -= allocations[pointer].size, mock_pooled += allocations[pointer].size;
   allocations.erase(pointer);
   free(pointer);
   return OK;
@@ -210,6 +211,9 @@ static const std::map<std::string, void *> functions = {
     {"cuDeviceGetMemPool", AS((int **pool, int device) { return *pool = contexts + device, 0; })},
     {"cuMemPoolGetAttribute", AS((void *, int, uint64_t *value) { return *value = 0, 0; })},
     {"cuMemPoolSetAttribute", (void *)nothing},
+    {"cuMemPoolTrimTo", AS(() { return mock_pooled = 0, 0; })},
+    {"cuThreadExchangeStreamCaptureMode", (void *)nothing},
+    {"cuStreamIsCapturing", AS((void *, int *status) { return *status = 0, 0; })},
     {"cuMemAllocFromPoolAsync", (void *)allocate},
     {"cuMemFreeAsync", (void *)release},
     {"cuMemcpyAsync", (void *)copy},

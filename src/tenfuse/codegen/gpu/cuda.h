@@ -17,6 +17,7 @@ typedef unsigned long long u64;
 #define TF_FULL_BARRIER() __syncthreads()
 #define TF_CLAIM(flag) (atomicCAS((int *)(flag), 0, 1) == 0)
 #define TF_ADDRESS(address) ((char *)(address))
+#define TF_MAGNITUDE(T, a) (a > 0 ? a : tf_neg_##T(a))
 #define TF_SHUFFLE(value, origin) __shfl_sync(0xffffffffu, value, (int)(origin) & 31)
 
 extern __shared__ __align__(16) char tf_shared[];

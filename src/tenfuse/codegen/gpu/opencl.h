@@ -22,6 +22,7 @@ typedef ulong u64;
 #define TF_GROUP ((i64)get_group_id(0))
 #define TF_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define TF_FULL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define TF_MAGNITUDE(T, a) (T)abs(a)
 #define TF_CLAIM(flag) (atomic_cmpxchg((volatile __global int *)(flag), 0, 1) == 0)
 
 /* OpenCL has no addresses that a host could compute with. Ours are the number of one of three

@@ -56,7 +56,7 @@ TF_INLINE u64 tf_power(u64 base, u64 exponent) {
   TF_ORDERED(T, u##B) TF_BITWISE(T, ~a) \
   TF_BINARY(add, T, (W)a + (W)b) TF_BINARY(sub, T, (W)a - (W)b) TF_BINARY(mul, T, (W)a * (W)b) \
   TF_UNARY(neg, T, (W)0 - (W)a) \
-  TF_UNARY(abs, T, !is_signed || a > 0 ? a : tf_neg_##T(a)) \
+  TF_UNARY(abs, T, is_signed ? TF_MAGNITUDE(T, a) : a) \
   TF_BINARY(shl, T, (W)b < B ? (W)a << b : 0) \
   TF_BINARY(shr, T, (W)b < B ? a >> b : a >> (B - 1) >> 1) \
   TF_BINARY(div, T, b == 0 ? 0 : is_signed && b == (T)-1 ? tf_neg_##T(a) : a / b) \

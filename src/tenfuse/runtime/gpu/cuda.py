@@ -118,6 +118,12 @@ class CudaDevice(Device):
     def finish(self) -> None:
         _STREAM.sync()
 
+    def give_back(self) -> None:
+        """cuda-core sets the device's pool to keep all that is freed."""
+        self.finish()
+        if pool := getattr(self._device.memory_resource, "handle", None):
+            driver.cuMemPoolTrimTo(pool, 0)
+
     def borrow(self, array: Any, what: str) -> Any:
         """A view, with `ptr`, `shape` and `dtype`, of a dense array that is on this device."""
         try:

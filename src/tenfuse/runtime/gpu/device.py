@@ -103,6 +103,10 @@ class Device(ABC):
     def finish(self) -> None:
         """Waits for all work so far."""
 
+    def give_back(self) -> None:
+        """Lets other programs have the memory that was freed."""
+        self.finish()
+
 
 def device_class(kind: str) -> type[Device]:
     try:

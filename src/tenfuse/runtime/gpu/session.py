@@ -42,8 +42,10 @@ class Session:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._kept: dict[Arena, Memory] = {}
+        self._device: Device | None = None
 
     def memory(self, device: Device, arena: Arena, size: int) -> Memory:
+        self._device = device
         if arena not in self._kept or self._kept[arena].size < size:
             self._kept.pop(arena, None)  # before the larger one is made
             self._kept[arena] = device.allocate(max(size, 1), arena)
@@ -51,7 +53,10 @@ class Session:
 
     def release(self) -> None:
         with self.lock:
-            self._kept.clear()
+            if self._device and self._kept:
+                with self._device.active():
+                    self._kept.clear()
+                    self._device.give_back()
 
 
 @dataclass

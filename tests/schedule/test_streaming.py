@@ -5,8 +5,10 @@ import pytest
 from support.programs import Program, normal
 
 from tenfuse.expr import Op
+from tenfuse.frontends import views
 from tenfuse.frontends.composites.normalization import softmax
 from tenfuse.frontends.primitives import contract, elementwise, where
+from tenfuse.runtime.executable import Executable, Resources
 
 INPUTS = (2, "queries", 24), (2, "keys", 24), (2, "keys", 20), ("queries", "keys")
 
@@ -59,3 +61,20 @@ def test_shares_that_are_changed_otherwise_are_computed_whole():
     program = attention(change=lambda shares: shares * shares)
     assert not any(plan.streamed and "_change" in str(plan.layouts) for plan in program.plans)
     program.check(*feeds(17, 300))
+
+
+def test_blocks_outside_a_window_of_positions_are_never_read():
+    def windowed(scores):
+        i, j = (views.positions(scores.builder, scores.shape, axis) for axis in (1, 2))
+        return where(j > i, -np.inf, where((j >= i - 200) & (j > 2), scores, -np.inf))
+
+    def function(q, k, v):
+        shares = softmax(windowed(contract(q, "hid", k, "hjd", "hij")), [2])
+        return contract(shares, "hij", v, "hjd", "hid")
+
+    program = Program(function, *INPUTS[:3])
+    q, k, v, _ = feeds(900, 3000)
+    (plain,) = program.check(q, k, v)
+    v[:, 2000:] = np.nan
+    outputs = Executable(program.compiled.artifact, Resources(2)).run({"x0": q, "x1": k, "x2": v})
+    np.testing.assert_array_equal(outputs["y0"], plain)

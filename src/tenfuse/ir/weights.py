@@ -38,8 +38,13 @@ def strided(flat: Array, offset: int, runs: Sequence[tuple[int, int]]) -> Array:
 def weight_of(stage: Stage, program: Stages) -> Weight | None:
     for factor in reversed(stage.factors):
         load = unconverted(factor)
-        if not isinstance(load, Load) or load.buffer not in program.constants:
-            continue
+        if isinstance(load, Load) and (found := regular_read(load, stage, program)):
+            return found
+    return None
+
+
+def regular_read(load: Load, stage: Stage, program: Stages) -> Weight | None:
+    if load.buffer in program.constants:
         address = load.index[0]
         axes = [axis for axis in (*stage.axes, *stage.inner_axes) if axis in load.variables]
         steps = {axis: address.stride(axis) for axis in axes if extent(axis).value}

@@ -12,9 +12,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tenfuse.expr import Index, Var
-from tenfuse.expr.value import Load, unconverted
-from tenfuse.ir.stages import Stage, Stages, extent
+from tenfuse.dtypes import Array
+from tenfuse.expr import Index, Var, rewrite
+from tenfuse.expr.value import Load, load, unconverted
+from tenfuse.ir.stages import Map, Stage, Stages, extent, flatten, indices
+from tenfuse.ir.weights import regular_read
 
 # Every free size counts as this, so that an axis that is typically 1 still has its place.
 _GENERIC_SIZE = 1000
@@ -60,13 +62,31 @@ def choose_layouts(program: Stages) -> Stages:
         if readers := program.readers[name]:
             reader = stages[program.stages[readers[0]].name]
             reorder(stages[name], _as_read(stages[name], reader))
-    return replace(program, stages=tuple(stages.values()), homes=homes)
+    constants = dict(program.constants)
+    dense = tuple(_with_dense_constants(stage, program, constants) for stage in stages.values())
+    return replace(program, stages=dense, homes=homes, constants=constants).pruned()
+
+
+def _with_dense_constants(stage: Stage, program: Stages, constants: dict[str, Array]) -> Stage:
+    """A map's constant that is read across its grain is copied into the map's order."""
+    for old in stage.loads if isinstance(stage.kind, Map) else ():
+        read = regular_read(old, stage, program)
+        if read and read.strides.get(stage.axes[-1], 1) != 1:
+            axes = tuple(read.strides)
+            array = read.array(constants, axes)
+            if array.size <= constants[old.buffer].size:
+                name = f"{old.buffer}_{read.offset}_{array.shape}_{array.strides}"
+                if name not in constants:
+                    constants[name] = array.flatten()
+                new = load(old.dtype, name, (flatten(indices(axes), tuple(map(extent, axes))),))
+                stage = replace(stage, body=rewrite(stage.body, {old: new}.get))
+    return stage
 
 
 def _weight_axes(stage: Stage, program: Stages) -> frozenset[Var]:
     for factor in reversed(stage.factors):
-        if isinstance(load := unconverted(factor), Load) and load.buffer in program.constants:
-            return load.variables & frozenset(stage.axes)
+        if isinstance(read := unconverted(factor), Load) and read.buffer in program.constants:
+            return read.variables & frozenset(stage.axes)
     return frozenset()
 
 

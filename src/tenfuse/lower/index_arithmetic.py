@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from tenfuse import expr
 from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Shape
+from tenfuse.expr.index import Positive
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.expr.value import Const, FromIndex, Value, from_index
 from tenfuse.ir.stages import flatten, unflatten
@@ -34,6 +35,8 @@ _RULES: dict[Op, Callable[..., Index]] = {
 
 def index_arithmetic(op: Op, operands: Sequence[Value]) -> Value | None:
     """The result, if the operands are indices and so is it."""
+    if op in (Op.AND, Op.NOT) and operands[0].dtype is DType.BOOL:
+        return _logic(op, operands)
     indices = [index for operand in operands if (index := _as_index(operand)) is not None]
     if len(indices) < len(operands):
         return None
@@ -44,6 +47,18 @@ def index_arithmetic(op: Op, operands: Sequence[Value]) -> Value | None:
     else:
         return None
     return from_index(result, DType.BOOL if op in COMPARISONS else DType.INT64)
+
+
+def _logic(op: Op, operands: Sequence[Value]) -> Value | None:
+    tests = [operand.index for operand in operands if isinstance(operand, FromIndex)]
+    if len(tests) < len(operands):
+        return None
+    if op is Op.AND:
+        return from_index(expr.product(tests), DType.BOOL)
+    bound = tests[0].atoms[0]
+    if isinstance(bound, Positive) and bound.index is tests[0]:
+        return from_index(expr.less(bound.operand, 1), DType.BOOL)
+    return None
 
 
 def known_position(value: Value, extent: Index) -> Index | None:

@@ -24,6 +24,8 @@ _STRAGGLING = 0.1
 # Arithmetic and traffic overlap, all but this share of the shorter.
 _UNHIDDEN = 0.3
 _TILE_CYCLES = 40
+# The share of blocks that a mask on positions is taken to leave.
+_VISIBLE = 0.7
 # Bytes that one core moves in a cycle. What another kernel just wrote lies partly with other cores.
 _SECOND_LEVEL, _NEIGHBOR, _THIRD_LEVEL, _MAIN_MEMORY = 40, 16, 11, 5
 
@@ -48,6 +50,7 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
     tiles = math.prod(counts.values())
     tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
     cycles = _TILE_CYCLES + sum(nest_cycles(nest, tile, target.lanes) for nest in plan.nests)
+    cycles *= _VISIBLE if plan.bounds else 1
     traffic, waiting = 0, 0.0
     seen: set[tuple[str, int]] = set()
     for access in plan.accesses:

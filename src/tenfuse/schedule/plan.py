@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tenfuse.expr import Var
+from tenfuse.expr import Index, Var
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Scan, extent
 from tenfuse.memory.liveness import Loop, Step, Steps
@@ -46,6 +46,7 @@ class Plan:
     layouts: Mapping[str, Layout]
     forced: Var | None
     lengths: Mapping[Var, int]
+    bounds: tuple[Index, ...] = ()  # as in `Sections`
     cuts: Mapping[Var, Cut] = field(default_factory=dict)
     divisible: Var | None = None
 

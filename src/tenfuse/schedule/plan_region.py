@@ -130,6 +130,7 @@ def _vectorized(
         layouts,
         forced,
         lengths,
+        sections.bounds,
     )
 
 

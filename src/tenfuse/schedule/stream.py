@@ -17,10 +17,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tenfuse.expr import ONE, Op, Var, less
+from tenfuse.expr import ONE, Index, Op, Var, less
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Load, Value, call, const, where
 from tenfuse.ir.stages import Map, Reduce, extent
+from tenfuse.schedule.hidden_blocks import needed_bounds
 from tenfuse.schedule.region import Region, Task
 
 
@@ -32,6 +33,8 @@ class Sections:
     axis: Var | None = None
     loop: tuple[Task, ...] = ()
     after: tuple[Task, ...] = ()
+    # A block in which one of these is nowhere positive changes nothing.
+    bounds: tuple[Index, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class _Streaming:
         self.late: dict[str, Task] = {}
         self.terms: dict[str, tuple[Load, _Term]] = {}
         self.peaks: dict[str, Task] = {}
+        self.plain_totals: set[str] = set()
 
     def sections(self) -> Sections:
         for task in self.region.tasks:
@@ -102,7 +106,20 @@ class _Streaming:
         for task in reversed(self.after):  # a finished peak may have no reader left
             if task.place or any(x.buffer == task.name for other in after for x in other.loads):
                 after.insert(0, task)
-        return Sections(tuple(self.before), self.axis, tuple(loop), tuple(after))
+        return Sections(tuple(self.before), self.axis, tuple(loop), tuple(after), self._bounds())
+
+    def _bounds(self) -> tuple[Index, ...]:
+        """Where the loop yields only one peak and sums of exponentials below it."""
+        if (
+            len(self.peaks) != 1
+            or self.plain_totals != self.peaks.keys()
+            or any(x.place for x in self.loop)
+        ):
+            return ()
+        (peak,) = self.peaks.values()
+        return needed_bounds(
+            peak.body, {x.own: x.body for x in self.loop if isinstance(x.kind, Map)}
+        )
 
     def _add_term(self, task: Task) -> None:
         term = self._term(task.body)
@@ -139,6 +156,8 @@ class _Streaming:
                 if term.cleaned and number == 0:
                     final = _unless_nan(factor, final, call(Op.MUL, result, zero))
             final = where(less(0, extent(self.axis)), final, zero)
+        else:
+            self.plain_totals.add(task.name)
         self.loop.append(
             replace(task, name=result.buffer, body=term.value, place=None, initial=initial)
         )

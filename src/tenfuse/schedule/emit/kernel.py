@@ -10,10 +10,11 @@ from tenfuse.expr import ONE, ZERO, Index, Var, as_index
 from tenfuse.ir.loops import THREADS, Body, Define, If, Kernel, Parameter, Phase, Statement
 from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import extent
-from tenfuse.schedule.emit.frame import Frame
+from tenfuse.schedule.emit.frame import Frame, when
 from tenfuse.schedule.emit.nests import emit_nest
 from tenfuse.schedule.emit.prefetch import prefetches
 from tenfuse.schedule.emit.spans import piece, piece_count
+from tenfuse.schedule.hidden_blocks import may_be_positive
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.parameters import overwritten, parameters
 from tenfuse.schedule.plan import Plan
@@ -102,7 +103,9 @@ def _tile_body(frame: Frame, counts: dict[tuple[Var, bool], Index], rest: Index)
 
         def block(number: Index) -> Body:
             defines, frame.spans[axis_streamed] = piece(axis_streamed, cut, count, number)
-            return defines + _phases(frame, plan.loop)
+            ranges = {x: (frame.span(x).start, frame.span(x).length) for x in plan.lengths}
+            visible = expr.product(may_be_positive(bound, ranges) for bound in plan.bounds)
+            return defines + when(visible, lambda: _phases(frame, plan.loop))
 
         loop = frame.loop("block", count, block)  # type: ignore[assignment]
     return (*body, *before, *loop, *_phases(frame, plan.after))
@@ -131,4 +134,6 @@ def _notes(variant: Variant) -> list[str]:
     notes += [f"{shape} in registers" for shape in sorted(shapes)]
     if plan.streamed:
         notes.append(f"streams blocks of {plan.cuts[plan.streamed].capacity}")
+    if plan.bounds:
+        notes.append("skips hidden blocks")
     return notes if variant.test is ONE else [f"for few rows: {', '.join(notes)}"]

@@ -53,7 +53,7 @@ class Point:
     def computed(self, task: Task) -> Value:
         if task is self.nest.anchor:
             return self._done[task.own]  # type: ignore[no-any-return]
-        return self.value(reduce_strength(task, self.nest, self.frame.plan))  # type: ignore[no-any-return]
+        return self.value(reduce_strength(task, self.frame.plan))  # type: ignore[no-any-return]
 
     def memory(self, node: Load) -> Value:
         frame, guard = self.frame, self.value(node.guard)

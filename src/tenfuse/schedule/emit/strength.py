@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from tenfuse.expr import Op
-from tenfuse.expr.value import Apply, Const, Value, call, const
-from tenfuse.schedule.nests import Nest
+from tenfuse.expr.value import Apply, Const, Load, Value, call, const
 from tenfuse.schedule.plan import Plan
 from tenfuse.schedule.region import Task
 
-# Their results move by less than their own error when an operand moves by one rounding.
-_FLAT = frozenset({Op.ERF, Op.TANH})
+# Nobody can count on an exact result from these, as one can from 98 / 49.
+_SMOOTH = frozenset({Op.ERF, Op.TANH, Op.EXP})
+_CONTINUOUS = frozenset({Op.ADD, Op.SUB, Op.MAX, Op.SELECT})
 
 
-def reduce_strength(task: Task, nest: Nest, plan: Plan) -> Value:
+@lru_cache(maxsize=64)
+def reduce_strength(task: Task, plan: Plan) -> Value:
     """x / c == x * (1 / c) when c is a power of two, and nearly so for other c."""
     body = task.body
     if not (isinstance(body, Apply) and body.op is Op.DIV and body.dtype.is_float):
@@ -25,9 +27,20 @@ def reduce_strength(task: Task, nest: Nest, plan: Plan) -> Value:
     limits = np.finfo(body.dtype.numpy)
     if not isinstance(divisor, Const) or not limits.tiny <= abs(divisor.number) <= 1 / limits.tiny:
         return body
-    readers = [other.body for other in nest.tasks if task.own in other.loads]
-    unseen = not task.place and task.name not in plan.layouts
-    unseen = unseen and all(isinstance(y, Apply) and y.op in _FLAT for y in readers)
-    if unseen or abs(math.frexp(divisor.number)[0]) == 0.5:
+    if abs(math.frexp(divisor.number)[0]) == 0.5 or _ends_smoothly(task, plan):
         return call(Op.MUL, x, const(1 / divisor.number, body.dtype))
     return body
+
+
+def _ends_smoothly(first: Task, plan: Plan) -> bool:
+    """Whether the value is seen only through functions whose own results are rounded."""
+    tasks = [task for nest in plan.nests for task in nest.tasks]
+    reached = [first]
+    for task in reached:
+        for reader in (x for x in tasks if any(load.buffer == task.name for load in x.loads)):
+            op = reader.body.op if isinstance(reader.body, Apply) else None
+            if op not in _SMOOTH and reader not in reached:
+                if op not in _CONTINUOUS and not isinstance(reader.body, Load):
+                    return False
+                reached.append(reader)
+    return not any(task.place for task in reached)

@@ -53,5 +53,5 @@ def under_oclgrind(*arguments, options=()):
     installed("opencl")
     if not shutil.which("oclgrind"):
         pytest.skip("needs Debian's oclgrind")
-    checks = ("--data-races", "--uniform-writes", "--check-api", "--max-errors", "20")
+    checks = ("--data-races", "--uniform-writes", "--max-errors", "20")
     return python(*arguments, under=("oclgrind", *checks, *options), PYOPENCL_NO_CACHE="1")

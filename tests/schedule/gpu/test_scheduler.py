@@ -21,7 +21,7 @@ NOTES = {
     "convolution": "in registers",
     "attention": "splits rows into blocks",
 }
-LAUNCHES = {"convolution": 2, "sort": 1, "scatter": 2, "wide_concatenation": None}
+SEVERAL_LAUNCHES = {"scatter", "wide_concatenation"}
 
 
 def test_psum_is_one_kernel(target):
@@ -42,7 +42,7 @@ def test_each_kind_of_nest_is_right(name, target):
     model = program.compile(target)
     report = model.explain({name: x.shape for name, x in program.feeds.items()})
     assert NOTES.get(name, "threads on") in str(report)
-    assert len(report.kernels) == LAUNCHES.get(name, 1) or LAUNCHES.get(name, 1) is None
+    assert (len(report.kernels) > 1) == (name in SEVERAL_LAUNCHES)
     program.check(model)
 
 

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import cuda.bindings.driver
-import cuda.core
-import cuda.core.utils
 import numpy as np
+from cuda import core
+from cuda.bindings import driver
+from cuda.core.utils import StridedMemoryView
 
 from tenfuse.artifact import DeviceCode
 from tenfuse.dtypes import Array
@@ -22,9 +22,6 @@ from tenfuse.errors import Error, InputError, ResourceError
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.gpu.device import Arena, Device, Limits, Memory, NoDevice, out_of_memory
 from tenfuse.target import KIB
-
-core: Any = cuda.core
-driver: Any = cuda.bindings.driver
 
 _STREAM = core.LEGACY_DEFAULT_STREAM
 _STREAM_IN_DLPACK = 1
@@ -127,7 +124,7 @@ class CudaDevice(Device):
     def borrow(self, array: Any, what: str) -> Any:
         """A view, with `ptr`, `shape` and `dtype`, of a dense array that is on this device."""
         try:
-            view = core.utils.StridedMemoryView.from_dlpack(array, _STREAM_IN_DLPACK)
+            view = StridedMemoryView.from_dlpack(array, _STREAM_IN_DLPACK)
             shape, dtype, step = view.shape, view.dtype, 1
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{what} cannot be taken through DLPack: {error}") from error
@@ -145,7 +142,7 @@ class CudaDevice(Device):
         """A new array on the device, which exports itself through DLPack."""
         size = max(int(np.prod(shape)), 1) * dtype.itemsize
         buffer = self._device.allocate(size, stream=_STREAM)
-        return core.utils.StridedMemoryView.from_buffer(buffer, shape, dtype=dtype)
+        return StridedMemoryView.from_buffer(buffer, shape, dtype=dtype)
 
     def _copy(self, to: int, origin: int, size: int) -> None:
         """With unified addressing the driver knows which side is the host's."""

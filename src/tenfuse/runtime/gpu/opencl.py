@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import pyopencl
+import pyopencl as cl
 
 from tenfuse.artifact import DeviceCode
 from tenfuse.dtypes import Array
 from tenfuse.errors import ResourceError, UnsupportedError
 from tenfuse.runtime.gpu.device import Arena, Device, Limits, Memory, NoDevice, out_of_memory
 from tenfuse.target import KIB
-
-cl: Any = pyopencl
 
 # A driver may keep a little of the shared memory for itself.
 _RESERVED_BYTES = 256

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from tenfuse.artifact import Artifact
 from tenfuse.codegen.generate_c import Code, generate_c, make_artifact
 from tenfuse.codegen.gpu.generate_gpu import generate_gpu
+from tenfuse.expr.node import forget
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.loops import Loops
@@ -67,10 +68,10 @@ def to_stages(graph: Graph, options: Options) -> Stages:
     graph = run(fold_constants, graph)
     graph = run(simplify_graph, graph)
     program = run(lower_graph, graph)
+    program = run(split_reductions, program)
     if options.fusion not in ("none", "greedy") and options.max_ops is None:
         program = run(recompute_samples, program)
         program = run(hoist_scales, program)
-    program = run(split_reductions, program)
     program = run(split_axes, program)
     program = run(choose_layouts, program)
     program = run(winograd, program)
@@ -79,18 +80,22 @@ def to_stages(graph: Graph, options: Options) -> Stages:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The passes make few cycles but very many objects, which each collection would go through."""
+def _short_lived_objects() -> Iterator[None]:
+    """The passes make few cycles but very many objects, which each collection would go through.
+
+    So the collector pauses, and at the end the caches let go of them.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        forget()
         if was_on:
             gc.enable()
 
 
-@_collector_paused()
+@_short_lived_objects()
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     threads = options.threads or default_threads()
     program = to_stages(graph, options)

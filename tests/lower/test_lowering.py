@@ -83,7 +83,7 @@ def test_a_gather_computes_only_what_it_reads_and_still_checks_its_range():
         program.check(normal(6, 50), np.array([0, 0, 0, 50, 0, 0]))
 
 
-@pytest.mark.parametrize("shape", [(1 << 17,), (300, 700)])
+@pytest.mark.parametrize("shape", [(1 << 17,), (300, 700), (100_003,)])
 def test_a_long_sum_to_one_number_has_partial_sums(shape):
     program = Program(lambda x: reduce(Op.ADD, exp(x), range(x.rank)), shape)
     assert sum(isinstance(stage.kind, Reduce) for stage in program.stages.stages) == 2

@@ -83,3 +83,11 @@ def test_a_transposed_operand_is_copied_in_squares():
     assert any(nest.transposes for plan in program.plans for nest in plan.nests)
     for i, j, k in ((1, 1, 1), (37, 50, 33), (64, 16, 0)):
         program.check(normal(k, i), normal(j, k))
+
+
+def test_a_deep_product_of_two_variables_streams_with_full_tiles():
+    program = Program(lambda a, b: contract(a, "ik", b, "kj", "ij"), (130, 5000), (5000, 200))
+    (plan,) = program.plans
+    assert plan.streamed
+    assert min(cut.capacity for cut in plan.cuts.values()) >= program.target.lanes
+    program.check(normal(130, 5000), normal(5000, 200))

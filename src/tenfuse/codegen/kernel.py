@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import assert_never
 
 from tenfuse.codegen.expressions import Expressions
 from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, Var, walk
-from tenfuse.expr.node import Node
+from tenfuse.expr.node import Node, remembered
 from tenfuse.expr.value import Load
 from tenfuse.ir import loops as ir
 from tenfuse.ir.stages import extent
@@ -170,6 +169,6 @@ class Statements(Expressions):
             self.for_lanes([value, *place.children], element)
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def _has_local(node: Node) -> bool:
     return isinstance(node, ir.Local) or any(map(_has_local, node.children))

@@ -13,10 +13,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any
 
-from tenfuse.expr.node import Node
+from tenfuse.expr.node import Node, remembered
 
 
 class Atom(Node):
@@ -246,7 +246,7 @@ def from_terms(terms: Mapping[Monomial, int]) -> Index:
     return Index(tuple(kept))
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def constant(value: int) -> Index:
     return from_terms({(): value})
 
@@ -269,7 +269,7 @@ def product(values: Iterable[Size]) -> Index:
     return as_index(math.prod(values))
 
 
-@lru_cache(maxsize=1 << 16)
+@remembered
 def _add(a: Index, b: Index) -> Index:
     terms = dict(a.terms)
     for monomial, coefficient in b.terms:
@@ -277,7 +277,7 @@ def _add(a: Index, b: Index) -> Index:
     return from_terms(terms)
 
 
-@lru_cache(maxsize=1 << 16)
+@remembered
 def _multiply(a: Index, b: Index) -> Index:
     terms: dict[Monomial, int] = {}
     for left, left_coefficient in a.terms:
@@ -288,7 +288,7 @@ def _multiply(a: Index, b: Index) -> Index:
     return from_terms(terms)
 
 
-@lru_cache(maxsize=1 << 16)
+@remembered
 def _stride(index: Index, var: Var) -> Index | None:
     step, rest = index.split(var)
     return None if var in step.variables or var in rest.variables else step

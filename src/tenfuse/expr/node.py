@@ -7,7 +7,7 @@ of a tree is shared.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -15,6 +15,22 @@ if TYPE_CHECKING:
     from tenfuse.expr.index import Var
 
 _living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+
+
+_caches: list[Any] = []
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def remembered(function: Function) -> Function:
+    """Keeps the results of a function of expressions, until `forget`."""
+    _caches.append(lru_cache(maxsize=1 << 17)(function))
+    return cast(Function, _caches[-1])
+
+
+def forget() -> None:
+    """Let go of the expressions of past compiles."""
+    for cache in _caches:
+        cache.cache_clear()
 
 
 class _Interned(type):

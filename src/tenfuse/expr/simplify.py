@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache, reduce
+from functools import reduce
 
 from tenfuse.expr.index import (
     ONE,
@@ -26,7 +26,7 @@ from tenfuse.expr.index import (
     constant,
     from_terms,
 )
-from tenfuse.expr.node import substitute
+from tenfuse.expr.node import remembered, substitute
 
 _PROOF_DEPTH = 14
 _PROOF_TERMS = 24
@@ -114,7 +114,7 @@ def extreme(largest: bool, a: Index, b: Index) -> Index:
     return Extreme(largest, *sorted((a, b), key=str)).index
 
 
-@lru_cache(maxsize=1 << 15)
+@remembered
 def divide(a: Index, b: Index) -> Index:
     """(q * b + r) // b == q + r // b, and r // b == 0 when 0 <= r < b."""
     if b is ONE or b is ZERO:
@@ -185,7 +185,7 @@ def _long_division(a: Index, b: Index) -> tuple[Index, Index]:
     return quotient, a
 
 
-@lru_cache(maxsize=1 << 17)
+@remembered
 def _never_negative(index: Index, depth: int) -> bool:
     if index.value is not None:
         return index.value >= 0

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tenfuse.expr import Index, product, rewrite, substitute, walk
+from tenfuse.expr import ONE, Index, product, rewrite, substitute, walk
 from tenfuse.expr.value import InRange, Load, Value, const, guarded, only_if
 from tenfuse.ir.stages import Map, Stage, Stages
 
-_FEWER = 4
+_FEWER, _NEARLY_AS_MANY = 4, 1.2
 _LARGEST_BODY = 200
 
 
 def recompute_samples(program: Stages) -> Stages:
     stages: dict[str, Stage] = {}
     for stage in program.stages:
-        while isinstance(stage.kind, Map) and (found := _sampled(stage, stages, program)):
+        while stage.fusible and not stage.factors and (found := _sampled(stage, stages, program)):
             load, producer = found
             body = rewrite(stage.body, {load: _recomputed(load, producer)}.get)
             sources = {producer.source} if producer.source is not None else set()
@@ -35,8 +35,11 @@ def _sampled(stage: Stage, stages: dict[str, Stage], program: Stages) -> tuple[L
         if producer is None or not isinstance(producer.kind, Map):
             continue
         # A range check lives on in the guards of the map's own loads, so it must have one.
+        own, theirs = program.iterations(stage), program.iterations(producer)
+        # A reduction in ragged parts reads each element once, but could share no axis with it.
+        ragged = load.guard is not ONE and stage.inner_axes and own < theirs * _NEARLY_AS_MANY
         if (
-            0 < program.iterations(stage) * _FEWER <= program.iterations(producer)
+            (0 < own * _FEWER <= theirs or (ragged and len(program.readers[producer.name]) == 1))
             and any(x.guard.value == 1 for x in producer.loads)
             and not any(isinstance(x, InRange) for x in walk(producer.body))
             and sum(1 for _ in walk(stage.body)) < _LARGEST_BODY

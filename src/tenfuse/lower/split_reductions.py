@@ -10,18 +10,33 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tenfuse.expr import constant, product
-from tenfuse.expr.value import load
+from tenfuse.expr import Var, ceil_divide, constant, less, product, substitute
+from tenfuse.expr.operators import identity
+from tenfuse.expr.value import axis, const, load, only_if
 from tenfuse.ir.stages import Reduce, Stage, Stages, extent, indices
 from tenfuse.lower.split_axes import split_axis
 
 _FEW_RESULTS = 4
 _LONG = 1 << 15
 _SHORTEST_PART = 256
+_RAGGED_PART = 4096
 
 
 def split_reductions(program: Stages) -> Stages:
     return replace(program, stages=tuple(x for s in program.stages for x in _steps(s, program)))
+
+
+def _in_ragged_parts(stage: Stage, kind: Reduce) -> Stage:
+    """With its last axis in parts of one length, the last of them filled up with the identity."""
+    *outer, last = kind.axes
+    part, within = (
+        Var("part", ceil_divide(extent(last), _RAGGED_PART)),
+        axis("within", _RAGGED_PART),
+    )
+    position = part.index * _RAGGED_PART + within.index
+    nothing = const(identity(kind.combiner, stage.dtype), stage.dtype)
+    body = only_if(less(position, extent(last)), substitute(stage.body, {last: position}), nothing)
+    return replace(stage, kind=replace(kind, axes=(*outer, part, within)), body=body)
 
 
 def _steps(stage: Stage, program: Stages) -> list[Stage]:
@@ -31,11 +46,13 @@ def _steps(stage: Stage, program: Stages) -> list[Stage]:
     if product(stage.shape).evaluate(typical) >= _FEW_RESULTS:
         return [stage]
     last = stage.inner_axes[-1]
-    length = extent(last).value or 0
-    if length >= _LONG:
+    if extent(last).evaluate(typical) >= _LONG:
+        length = extent(last).value or 1
         sizes = range(math.isqrt(length) * 8, _SHORTEST_PART, -1)
         if factors := [size for size in sizes if length % size == 0]:
             stage = split_axis(stage, last, constant(max(factors, key=lambda size: size & -size)))
+        else:
+            stage = _in_ragged_parts(stage, stage.kind)
     kind = stage.kind
     assert isinstance(kind, Reduce)
     for count in reversed(range(1, len(kind.axes))):

@@ -9,12 +9,13 @@ sizes that are in no order show it at once.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import le
 from zlib import crc32
 
 from tenfuse.expr import ZERO, Index, at_most
 from tenfuse.expr.index import Extreme
+from tenfuse.expr.node import remembered
 
 _PROBES = 12
 _PROBE_VALUES = (0, 1, 2, 7, 37, 1000, 100_003)
@@ -41,7 +42,7 @@ def largest(sizes: Iterable[Index]) -> Index:
     return reduce(lambda a, b: Extreme(True, *sorted((a, b), key=str)).index, maxima(sizes))
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def _probed(size: Index) -> tuple[int, ...]:
     def value(name: str, probe: int) -> int:
         return _PROBE_VALUES[crc32(f"{probe}{name}".encode()) % len(_PROBE_VALUES)]

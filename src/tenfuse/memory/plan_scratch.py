@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from tenfuse.expr import Index, less, minimum, round_up, select, substitute
+from tenfuse.expr.node import remembered
 from tenfuse.ir.loops import Kernel
 from tenfuse.ir.memory import ALIGNMENT
 from tenfuse.memory.arrangement import Sizes, evaluate_sizes, formulas, generalize, stack
@@ -50,7 +50,7 @@ def scratch_height(sizes: Mapping[str, int], steps: Steps, mode: str) -> int:
     return _stack_height(groups, aligned) if placement is None else placement.height
 
 
-@lru_cache(maxsize=1 << 10)
+@remembered
 def _placer(steps: Steps) -> Placer:
     live = liveness(steps)
     return Placer(live, ["main"] * len(live.names))

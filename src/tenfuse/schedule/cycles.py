@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from enum import Enum
-from functools import lru_cache
 
 from tenfuse.dtypes import DType
 from tenfuse.expr import Op, walk
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Convert, FromIndex, Value
 
 SIMPLE = 0.6
@@ -38,7 +38,7 @@ class Access(Enum):
         return {Access.STRIDED: 1.5 * lanes, Access.SCATTERED: 4.0 * lanes}.get(self, 0.5)
 
 
-@lru_cache(maxsize=1 << 14)
+@remembered
 def arithmetic_cycles(value: Value, lanes: int) -> float:
     total = 0.0
     for node in walk(value):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from tenfuse.expr import Index, Var
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Scan, extent
 from tenfuse.memory.liveness import Loop, Step, Steps
@@ -149,7 +150,7 @@ class Plan:
         return all(tuple(i.variable for i in load.index) == theirs.axes for load in loads)
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def _strides(access: Load) -> list[tuple[Var, int | None]]:
     """The access's axes, first those that move a flat address by a number, from the least up."""
     steps = {

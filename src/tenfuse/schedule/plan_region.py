@@ -22,6 +22,8 @@ from tenfuse.schedule.tiling import choose_tiles, scratch_bytes
 from tenfuse.schedule.vectorize import Vectorizer
 from tenfuse.target import Target
 
+_DEEP = 1024
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -47,9 +49,8 @@ def plan_region(
     region: Region, sizes: Mapping[Var, int], setting: Setting
 ) -> Choice | ScratchTooLarge:
     lengths = lengths_at(region, sizes)
-    refusals = []
+    refusals, choices = [], []
     for copies in (True, False):
-        choices = []
         for draft in _drafts(region, lengths, setting.target, copies):
             plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
             if isinstance(plan, ScratchTooLarge):
@@ -57,9 +58,15 @@ def plan_region(
                 continue
             scratch = scratch_bytes(plan, lengths, setting.memory)
             choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
-        if choices:
-            return min(choices, key=lambda x: x.cost.seconds * risk(x.plan))
+        best = min(choices, key=lambda x: x.cost.seconds * risk(x.plan), default=None)
+        if best and not (copies and _is_cramped_by_copies(best, setting)):
+            return best
     return min(refusals, key=lambda refusal: refusal.needed)
+
+
+def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
+    copied = choice.plan.layouts.keys() - {task.name for task in choice.plan.region.tasks}
+    return bool(copied) and choice.scratch_bytes > setting.scratch_limit * 0.9
 
 
 def risk(plan: Plan) -> float:
@@ -86,7 +93,12 @@ def _drafts(
         forced += sorted(one_sided, key=lambda axis: -lengths[axis])[:1]
     plain = _nests(Sections(region.tasks), not products)
     stored = {axis for task in region.tasks if task.name in plain[1] for axis in task.axes}
-    for sections in (Sections(region.tasks), *(x for x in streamings(region) if x.axis in stored)):
+    # Block by block, the copy of a matrix's panel stays small however deep the product is.
+    deep = (
+        x for task in variable for x in task.inner if lengths[x] > _DEEP or extent(x).value is None
+    )
+    streamed = streamings(region, stored.union(deep) if copies else stored)
+    for sections in (Sections(region.tasks), *streamed):
         nests, kept = _nests(sections, not products) if sections.axis else plain
         for lane in forced:
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies)

@@ -13,6 +13,7 @@ zero streams too, since e / sum(e) is NaN exactly where sum(e) is, for such expo
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,9 +66,9 @@ class _NotStreamable(Exception):
     pass
 
 
-def streamings(region: Region) -> list[Sections]:
-    """One for each axis that the group both stores and reduces, and can take in blocks."""
-    kept = {axis for task in region.tasks for axis in task.axes} - region.whole
+def streamings(region: Region, axes: Set[Var]) -> list[Sections]:
+    """One for each of the axes that the group reduces and can take in blocks."""
+    kept = axes - region.whole
     found = []
     for axis in dict.fromkeys(x for task in region.tasks for x in task.inner if x in kept):
         try:

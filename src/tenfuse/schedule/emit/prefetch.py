@@ -21,11 +21,12 @@ from tenfuse.schedule.vectorize import nest_cycles
 
 LINE_BYTES = 64
 _MOST_LINES = 8
+_LONG_STEP, _STEPS_AHEAD = 512, 16
 
 
 def prefetches(frame: Frame, host: Nest) -> list[Load]:
     """The places to fetch at each point of the nest, in terms of its axes."""
-    plan, found = frame.plan, []
+    plan, found = frame.plan, _further_down(frame, host)
     for position, reader in enumerate(plan.nests):
         for load in _far_operands(plan, reader):
             hosts = [nest for nest in plan.nests if _lines(plan, nest, load)]
@@ -39,6 +40,26 @@ def prefetches(frame: Frame, host: Nest) -> list[Load]:
                 starts = (substitute(address, line) for line in _lines(plan, host, load))
                 found += [Load(load.dtype, load.buffer, (start,), ONE) for start in starts]
     return list(dict.fromkeys(found))
+
+
+def _further_down(frame: Frame, nest: Nest) -> list[Load]:
+    """A sum down columns takes steps too long for the processor to foresee."""
+    if not nest.register_tiled or nest.lane is None or (nest.multiplies_matrices and nest.rows > 1):
+        return []
+    found = []
+    for load in _far_operands(frame.plan, nest):
+        address, step = load.index[0], load.index[0].stride(nest.inner[-1])
+        far = step is not None and (
+            step.value is None or abs(step.value) * load.dtype.bytes >= _LONG_STEP
+        )
+        if (
+            step is not None
+            and far
+            and address.stride(nest.lane) is ONE
+            and frame.plan.lengths[nest.inner[-1]] > 2 * _STEPS_AHEAD
+        ):
+            found.append(Load(load.dtype, load.buffer, (address + step * _STEPS_AHEAD,), ONE))
+    return found
 
 
 def _far_operands(plan: Plan, nest: Nest) -> list[Load]:

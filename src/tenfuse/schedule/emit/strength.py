@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
 from tenfuse.expr import Op
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Const, Load, Value, call, const
 from tenfuse.schedule.plan import Plan
 from tenfuse.schedule.region import Task
@@ -17,7 +17,7 @@ _SMOOTH = frozenset({Op.ERF, Op.TANH, Op.EXP})
 _CONTINUOUS = frozenset({Op.ADD, Op.SUB, Op.MAX, Op.SELECT})
 
 
-@lru_cache(maxsize=64)
+@remembered
 def reduce_strength(task: Task, plan: Plan) -> Value:
     """x / c == x * (1 / c) when c is a power of two, and nearly so for other c."""
     body = task.body

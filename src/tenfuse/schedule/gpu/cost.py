@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 from tenfuse.expr import Op, Var, walk
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Load, Value
 from tenfuse.schedule.cost import Cost
 from tenfuse.schedule.gpu.orient import strides
@@ -100,7 +100,7 @@ def _points(axes: Iterable[Var], lengths: Mapping[Var, int]) -> int:
     return math.prod(lengths[axis] for axis in axes)
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def _instructions(value: Value) -> int:
     return sum(
         _COMPLEX_INSTRUCTIONS if isinstance(node, Apply) and node.op not in _SIMPLE else 1

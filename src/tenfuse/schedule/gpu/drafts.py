@@ -30,7 +30,7 @@ def drafts(region: Region, lengths: Mapping[Var, int]) -> Iterator[Draft]:
         return
     if len(tasks := _recomputing(region)) < len(region.tasks):
         yield _draft(region, Sections(tasks), lengths, recomputes=True)
-    yield from (_draft(region, x, lengths) for x in streamings(region) if x.axis in rows)
+    yield from (_draft(region, x, lengths) for x in streamings(region, rows))
 
 
 def _draft(

@@ -11,9 +11,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from tenfuse.expr import Var
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load, Value
 from tenfuse.ir.stages import Reduce, Scan
 from tenfuse.schedule.nests import Nest
@@ -71,7 +71,7 @@ def orient(nest: Nest, region: Region, lengths: Mapping[Var, int]) -> Orientatio
     return Orientation(_by_stride(outer, lead), inner, dense_inside)
 
 
-@lru_cache(maxsize=1 << 12)
+@remembered
 def strides(load: Load) -> dict[Var, int]:
     """The least that a step of each axis moves the load, roughly. Scratch is row-major."""
     found: dict[Var, int] = {}

@@ -19,6 +19,7 @@ import sys
 import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import mock_cuda

@@ -64,7 +64,7 @@ class Compiled:
     code: Code
 
 
-def to_stages(graph: Graph, options: Options) -> Stages:
+def to_stages(graph: Graph, options: Options, for_gpu: bool = False) -> Stages:
     graph = run(fold_constants, graph)
     graph = run(simplify_graph, graph)
     program = run(lower_graph, graph)
@@ -74,8 +74,9 @@ def to_stages(graph: Graph, options: Options) -> Stages:
         program = run(hoist_scales, program)
     program = run(split_axes, program)
     program = run(choose_layouts, program)
-    program = run(winograd, program)
-    program = run(split_axes, program)
+    if not for_gpu:  # where its transforms would be launches of their own, for an unknown gain
+        program = run(winograd, program)
+        program = run(split_axes, program)
     return run(place_results, program, options)
 
 
@@ -98,7 +99,7 @@ def _short_lived_objects() -> Iterator[None]:
 @_short_lived_objects()
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
     threads = options.threads or default_threads()
-    program = to_stages(graph, options)
+    program = to_stages(graph, options, isinstance(target, Gpu))
     if isinstance(target, Gpu):
         return _compile_for_gpu(program, target, options)
     scheduler = Scheduler(program, target, options, threads)

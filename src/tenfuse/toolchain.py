@@ -21,7 +21,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,6 +44,8 @@ BASE_FLAGS = (
 _SHELF_BYTES = 64 << 20
 # An entry that was asked for this recently stays, since its asker may not have opened it yet.
 _GRACE_SECONDS = 600
+# A signal that reaches another thread does not end a wait, and is handled only after it.
+_BETWEEN_SIGNALS = 0.1
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -141,7 +143,10 @@ def _run(commands: Sequence[list[str]], folder: str) -> None:
 
     with ThreadPoolExecutor(default_threads()) as pool:
         try:
-            list(pool.map(run_one, commands))
+            for job in [pool.submit(run_one, command) for command in commands]:
+                while wait([job], _BETWEEN_SIGNALS).not_done:
+                    continue
+                job.result()
         finally:
             with lock:
                 stopped.set()

@@ -126,7 +126,7 @@ def test_explain_saves_a_page_with_times_if_profiled(tenfuse):
         ("run model.onnx --input x=x.npy --input index=far.npy", ["range"]),
         ("run model.onnx --shape y:1", ["'y'", "x, index"]),
         ("run model.onnx --threads 0", ["threads"]),
-        ("run model.onnx --fusion none --shape x:1000x3 --workspace-limit 1K", ["workspace"]),
+        ("run model.onnx --fusion none --shape x:1000x3 --workspace-limit 1", ["workspace"]),
     ],
 )
 def test_a_mistake_exits_with_2_and_keeps_the_output_file(capsys, line, words):

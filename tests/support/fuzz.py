@@ -18,6 +18,7 @@ import subprocess
 import sys
 import traceback
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -28,6 +29,8 @@ from support.reference import expected_outputs
 from support.shrink import shrink
 from support.stage_values import evaluate_stages
 
+from tenfuse.fusion.exact import solve_exactly
+from tenfuse.fusion.measure import measure
 from tenfuse.ir.graph import Graph
 from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.pipeline import compile_graph, to_stages
@@ -41,6 +44,7 @@ _GUARD_BYTES = 256
 _UNWRITTEN = 0xFB  # No bool, and a huge number in every wider type.
 # Processor time ends an endless loop however busy the machine is, and the clock a deadlock.
 _MOST_PROCESSOR_SECONDS, _MOST_SECONDS = 90, 900
+_POLICY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,13 @@ def _target(name):
 
 def check(case):
     """Raise unless every call is right. With TENFUSE_VERIFY, each workspace starts as NaN."""
-    compiled = compile_graph(case.graph, _target(case.cpu), case.options)
+    # A plan that these find in a hurry must be as right as any.
+    with mock.patch.multiple(
+        "tenfuse.fusion.fuse_stages",
+        solve_exactly=partial(solve_exactly, time_limit=_POLICY_SECONDS),
+        measure=partial(measure, budget=_POLICY_SECONDS),
+    ):
+        compiled = compile_graph(case.graph, _target(case.cpu), case.options)
     resources = Resources(case.options.threads)
     kind = GpuExecutable if compiled.artifact.device else Executable
     executable = kind(compiled.artifact, resources)

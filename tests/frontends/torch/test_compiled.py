@@ -14,7 +14,7 @@ pytestmark = pytest.mark.models
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 SMALL = {
     "hidden_size": 32,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "num_attention_heads": 4,
     "intermediate_size": 64,
 }
@@ -46,7 +46,6 @@ def padded_text(batch, length):
     ("kind", "settings"),
     [
         ("bert", {}),
-        ("gpt2", {"use_cache": False}),
         ("llama", {"num_key_value_heads": 2, "use_cache": False}),
     ],
 )

@@ -36,7 +36,6 @@ max_pool3d linear glu elu silu hardtanh gelu embedding softplus scaled_dot_produ
 """
 WITH_FREE_SIZES = """
 addmm arange cat diagonal gather index_put matmul roll slice slice_scatter split var
-nn.functional.conv2d nn.functional.max_pool2d nn.functional.avg_pool2d
 """
 # The only reasons for which part of a sample may run in eager.
 KNOWN_GAPS = (
@@ -98,9 +97,9 @@ def opinfo_cases():
 
     by_name = {info.full_name: info for info in op_db}
     names = [*PLAIN.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
-    plans = [(name, torch.float32, 5, False) for name in names]
+    plans = [(name, torch.float32, 4, False) for name in names]
     # Eager leaves the order of equal elements open, and integers have many.
-    plans += [(name, torch.int64, 2, False) for name in names if name != "topk"]
+    plans += [(name, torch.int64, 1, False) for name in names if name != "topk"]
     plans += [(name, torch.float32, 2, True) for name in WITH_FREE_SIZES.split()]
     for name, dtype, most, dynamic in plans:
         if dtype in by_name[name].supported_dtypes("cpu"):

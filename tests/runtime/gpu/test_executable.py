@@ -122,7 +122,8 @@ try:
     {}
     model.run({{"x": np.zeros(3, np.float32)}})
 except tenfuse.ResourceError as error:
-    print(error)
+    print(error, flush=True)
+    os._exit(0)  # In a forked child, PoCL would wait for threads that are not there.
 """
 
 

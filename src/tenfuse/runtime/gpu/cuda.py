@@ -25,6 +25,7 @@ from tenfuse.target import KIB
 
 _STREAM = core.LEGACY_DEFAULT_STREAM
 _STREAM_IN_DLPACK = 1
+_UNUSED = 177  # the warning that each of the prelude's functions would draw
 
 
 class CudaDevice(Device):
@@ -58,7 +59,9 @@ class CudaDevice(Device):
             return code
         try:
             # A value that two nests both compute must round alike in both.
-            options = core.ProgramOptions(arch=architecture, fma=False, std="c++17")
+            options = core.ProgramOptions(
+                arch=architecture, fma=False, std="c++17", diag_suppress=_UNUSED
+            )
             binary = core.Program(code.source, "c++", options).compile("cubin").code
         except Exception as error:
             raise ResourceError(

@@ -1,7 +1,8 @@
 """The cost model: how long a planned kernel takes on a GPU.
 
-    launch + the longest of: memory traffic, issuing instructions, and one group's chain of waits
+    launch + memory traffic + the longest of: cached reads, instructions, and a group's waits
 
+Traffic counts in full, though it overlaps the rest, so a close call goes to the smaller workspace.
 The constants are rough figures for a data-center card, and have not been fitted to measurements.
 """
 
@@ -25,6 +26,7 @@ _LAUNCH_SECONDS = 5e-6
 _MEMORY_BYTES, _CACHE_BYTES, _INSTRUCTIONS = 10, 32, 64
 _RESIDENT_THREADS, _RESIDENT_BYTES = 2048, 128 << 10
 _LOAD_WAIT, _BARRIER_WAIT = 400, 40
+_UNHIDDEN = 0.1  # the share of each limit that the others do not hide
 _SIMPLE = frozenset(
     {Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MAX, Op.MIN, Op.SELECT}
     | {Op.EQ, Op.NE, Op.LT, Op.LE, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR}
@@ -56,13 +58,11 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, gpu: Gpu) -
     traffic, waves = sum(wholes.values()), math.ceil(tiles / gpu.units)
     resident = min(_RESIDENT_THREADS // plan.threads, _RESIDENT_BYTES // max(scratch_bytes, 1))
     limits = (
-        traffic / (_MEMORY_BYTES * gpu.units),
         waves * fetched / _CACHE_BYTES,
         waves * instructions / _INSTRUCTIONS,
         math.ceil(waves / max(resident, 1)) * waits,
     )
-    # The limits overlap, but not fully.
-    cycles = max(limits) + 0.1 * sum(limits)
+    cycles = traffic / (_MEMORY_BYTES * gpu.units) + max(limits) + _UNHIDDEN * sum(limits)
     return Cost(_LAUNCH_SECONDS + cycles / _HERTZ, traffic, tiles)
 
 

@@ -95,8 +95,7 @@ class _Tile:
         length, spare = self.points(way.inner), threads // _power_of_two(self.points(way.outer))
         useful = _power_of_two(math.ceil(length / _ITEMS))
         size = min(useful, threads, max(spare, _DENSE_RUN if way.dense_inside else 1))
-        items = min(_ITEMS, math.ceil(length / size))
-        return Teams(way.outer, way.inner, size, items, not way.dense_inside, warp)
+        return Teams(way.outer, way.inner, size, _items(length, size), not way.dense_inside, warp)
 
     def _widen(self, axis: Var, length: int) -> bool:
         """A free size may well be larger than is typical, so its cut is rounded up."""
@@ -122,7 +121,7 @@ class _Tile:
         outer, inner = axes[: max(free, default=0)], axes[max(free, default=0) :]
         length = self.points(inner)
         size = min(threads, _power_of_two(math.ceil(length / _ITEMS))) if outer else threads
-        return Teams(outer, inner, size, min(_ITEMS, math.ceil(length / size)))
+        return Teams(outer, inner, size, _items(length, size))
 
     def _blocks(self, way: Orientation, threads: int) -> Blocks:
         rows, columns = (self.points(side.axes) for side in way.sides)
@@ -136,6 +135,12 @@ class _Tile:
             ),
             min(_DEPTH, _power_of_two(self.points(way.inner))),
         )
+
+
+def _items(length: int, threads: int) -> int:
+    """As few as need no more steps: a share of six is taken as three and three."""
+    share = math.ceil(length / threads)
+    return math.ceil(share / math.ceil(share / _ITEMS))
 
 
 def _power_of_two(number: int) -> int:

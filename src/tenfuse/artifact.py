@@ -68,7 +68,10 @@ class DeviceCode:
 
 @dataclass(frozen=True, eq=False)
 class Artifact:
-    """`library` has the functions of `interface.h`. The generated code checks every dim."""
+    """`library` has the functions of `interface.h`. The generated code checks every dim.
+
+    With `open_outputs`, `tf_run` takes a `tf_ledger`, which tells of the outputs at these positions.
+    """
 
     library: Path | bytes
     inputs: tuple[TensorInfo, ...]
@@ -78,6 +81,7 @@ class Artifact:
     faults: tuple[Fault, ...]
     device: DeviceCode | None = None
     slicing: Slicing | None = None
+    open_outputs: tuple[int, ...] | None = None
 
     def code(self) -> bytes:
         return self.library if isinstance(self.library, bytes) else self.library.read_bytes()

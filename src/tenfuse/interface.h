@@ -17,9 +17,20 @@ struct tf_call {
   /* Called once for each launch, to run `count` tiles on threads numbered below `threads`.
    * A negative result ends the call with that status. */
   int (*parallel_for)(tf_call *call, tf_task task, const void *arguments, int64_t count);
-  /* Set by the model: the status so far, and the numbers that a fault's message shows. */
+  /* Set by the model: the status so far, and the numbers that a fault's message shows. Until
+   * then, a model that branches or loops keeps the number of the launch, from 1, in detail[0]. */
   int64_t fault, detail[2];
 };
+
+/* A model whose workspace depends on values takes one of these after its last output. For it,
+ * tf_sizes takes each such size at its declared maximum, or else at 0. */
+typedef struct {
+  /* The size of the workspace. If that is too small, tf_run fails and raises this to what it
+   * needs to go on, and sets `likely_bytes` to its guess for the whole call. */
+  int64_t workspace_bytes, likely_bytes;
+  /* An output whose shape depends on values is left in the workspace: its offset, then its dims. */
+  int64_t outputs[];
+} tf_ledger;
 
 /* Both return 0, or one more than the position of a fault in the model's list of them.
  * tf_sizes reads only `dims` and `threads`, and must have succeeded before tf_run is called. */

@@ -20,7 +20,8 @@ from tenfuse.codegen.generate_c import Code, generate_c, make_artifact
 from tenfuse.codegen.gpu.generate_gpu import generate_gpu
 from tenfuse.expr.node import forget
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
-from tenfuse.ir.graph import Graph
+from tenfuse.ir.flow import Flow, Linked
+from tenfuse.ir.graph import Control, Graph
 from tenfuse.ir.loops import Loops
 from tenfuse.ir.signature import BrokenIR
 from tenfuse.ir.stages import Stages
@@ -31,6 +32,7 @@ from tenfuse.lower.narrow_stages import narrow_stages
 from tenfuse.lower.place_results import place_results
 from tenfuse.lower.recompute_samples import recompute_samples
 from tenfuse.lower.split_axes import split_axes
+from tenfuse.lower.split_graph import split_graph
 from tenfuse.lower.split_reductions import split_reductions
 from tenfuse.lower.winograd import winograd
 from tenfuse.memory.independent_rows import find_slicing
@@ -47,14 +49,17 @@ from tenfuse.schedule.scheduler import Scheduler
 from tenfuse.target import Gpu, Target, default_threads
 from tenfuse.timing import DeviceTimer
 
-IR = TypeVar("IR", Graph, Stages, Fusion, Loops)
+IR = TypeVar("IR", Graph, Flow, Stages, Fusion, Loops)
 
 _log = logging.getLogger("tenfuse")
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """The artifact, and what a report needs to say how it came about."""
+    """The artifact, and what a report needs to say how it came about.
+
+    A model that branches, loops or computes sizes has a `flow`, and `parts` to say that of each.
+    """
 
     artifact: Artifact
     program: Stages
@@ -62,6 +67,8 @@ class Compiled:
     fusion: Fusion
     loops: Loops
     code: Code
+    flow: Flow | None = None
+    parts: tuple[Compiled, ...] = ()
 
 
 def to_stages(graph: Graph, options: Options, for_gpu: bool = False) -> Stages:
@@ -98,38 +105,65 @@ def _short_lived_objects() -> Iterator[None]:
 
 @_short_lived_objects()
 def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
-    threads = options.threads or default_threads()
+    if any(isinstance(node.primitive, Control) for node in graph.nodes):
+        return _compile_flow(run(split_graph, graph), target, options)
+    program, scheduler, fusion, loops = _to_loops(graph, target, options)
+    artifact, code = _build(loops, target)
+    if options.memory == "pack" and not isinstance(target, Gpu):
+        artifact = replace(artifact, slicing=find_slicing(program, target, scheduler.threads))
+    return Compiled(artifact, program, scheduler, fusion, loops, code)
+
+
+def _compile_flow(flow: Flow, target: Target, options: Options) -> Compiled:
+    each = [_to_loops(part, target, options) for part in flow.parts]
+    linked = Linked.of(flow, [loops for *_, loops in each])
+    artifact, code = _build(linked, target)
+    parts = tuple(
+        Compiled(artifact, program, scheduler, fusion, loops, code)
+        for (program, scheduler, fusion, _), loops in zip(each, linked.parts, strict=True)
+    )
+    return replace(parts[0], flow=flow, parts=parts)
+
+
+def _to_loops(
+    graph: Graph, target: Target, options: Options
+) -> tuple[Stages, Scheduler, Fusion, Loops]:
     program = to_stages(graph, options, isinstance(target, Gpu))
     if isinstance(target, Gpu):
-        return _compile_for_gpu(program, target, options)
+        return _to_gpu_loops(program, target, options)
+    threads = options.threads or default_threads()
     scheduler = Scheduler(program, target, options, threads)
     fusion = run(fuse_stages, program, scheduler, options, DeviceTimer(scheduler))
     loops = run(schedule_groups, fusion.groups, scheduler)
-    loops = run(plan_memory, loops, options.memory, threads)
-    code = generate_c(loops, target)
-    _log.info("building %d kernels", len(loops.kernels))
-    slicing = find_slicing(program, target, threads) if options.memory == "pack" else None
-    artifact = replace(make_artifact(loops, code, target), slicing=slicing)
-    return Compiled(artifact, program, scheduler, fusion, loops, code)
+    return program, scheduler, fusion, run(plan_memory, loops, options.memory, threads)
 
 
-def _compile_for_gpu(program: Stages, gpu: Gpu, options: Options) -> Compiled:
+def _to_gpu_loops(
+    program: Stages, gpu: Gpu, options: Options
+) -> tuple[Stages, Scheduler, Fusion, Loops]:
     program = run(narrow_stages, program, MOST_BUFFERS - 1)
     scheduler = GpuScheduler(program, gpu, options)
 
-    def build(groups: Sequence[frozenset[int]]) -> tuple[Artifact, Loops, Code]:
+    def schedule(groups: Sequence[frozenset[int]]) -> Loops:
         loops = run(schedule_for_gpu, groups, scheduler)
         loops = run(plan_memory, loops, options.memory, 1)
-        loops = run(derive_barriers, loops)
-        code, kernels = generate_gpu(loops, gpu)
-        _log.info("building %d kernels", len(loops.kernels))
-        kernels = device_class(gpu.kind).built(kernels, gpu.architecture)
-        return replace(make_artifact(loops, code, gpu), device=kernels), loops, code
+        return run(derive_barriers, loops)
 
-    timer = DeviceTimer(scheduler, lambda groups, shared: GpuExecutable(build(groups)[0], shared))
+    timer = DeviceTimer(
+        scheduler, lambda groups, shared: GpuExecutable(_build(schedule(groups), gpu)[0], shared)
+    )
     fusion = run(fuse_stages, program, scheduler, options, timer)
-    artifact, loops, code = build(fusion.groups)
-    return Compiled(artifact, program, scheduler, fusion, loops, code)
+    return program, scheduler, fusion, schedule(fusion.groups)
+
+
+def _build(loops: Loops | Linked, target: Target) -> tuple[Artifact, Code]:
+    _log.info("building %d kernels", len(loops.kernels))
+    if not isinstance(target, Gpu):
+        code = generate_c(loops, target)
+        return make_artifact(loops, code, target), code
+    code, kernels = generate_gpu(loops, target)
+    kernels = device_class(target.kind).built(kernels, target.architecture)
+    return replace(make_artifact(loops, code, target), device=kernels), code
 
 
 def run(step: Callable[..., IR], *arguments: Any) -> IR:

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from tenfuse.artifact import Artifact, Fault, TensorInfo, interface_header
+from tenfuse.codegen.flow_host import FlowHost
 from tenfuse.codegen.host import Host
 from tenfuse.codegen.kernel import KernelCode, print_kernel
 from tenfuse.codegen.prelude import prelude
-from tenfuse.ir.loops import Loops
+from tenfuse.expr import Var
+from tenfuse.ir.flow import Linked
+from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.ir.signature import Port, Signature
 from tenfuse.target import Target
 from tenfuse.toolchain import build_library
@@ -19,6 +22,10 @@ from tenfuse.toolchain import build_library
 # Files compile in parallel, and each pays for the prelude, so a file should be worth that.
 _CHARACTERS_PER_FILE = 60_000
 _MOST_FILES = 8
+_READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
+  return __builtin_memcpy(to, from, bytes), 0;
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,12 @@ class Code:
     files: Mapping[str, str]
     kernels: Mapping[str, str]
     faults: tuple[Fault, ...]
+    open_outputs: tuple[int, ...] | None = None  # as in `Artifact`
 
 
-def generate_c(loops: Loops, target: Target) -> Code:
-    symbols = [symbol.var for symbol in loops.signature.symbols]
-    kernels = {x.name: print_kernel(x, symbols, target.lanes) for x in loops.kernels}
-    host = Host(loops, target.lanes)
+def generate_c(loops: Loops | Linked, target: Target) -> Code:
+    kernels = {x.name: print_kernel(x, own, target.lanes) for x, own in with_symbols(loops).items()}
+    host = host_of(loops, target.lanes)
     count = sum(len(code.text) for code in kernels.values()) // _CHARACTERS_PER_FILE
     shares: list[list[KernelCode]] = [
         [] for _ in range(min(max(count + count % 2, 1), _MOST_FILES))
@@ -41,17 +48,28 @@ def generate_c(loops: Loops, target: Target) -> Code:
     for code in sorted(kernels.values(), key=lambda code: -len(code.text)):
         min(shares, key=lambda share: sum(len(x.text) for x in share)).append(code)
     texts = [_file(share) for share in shares if share or share is shares[0]]
-    texts[-1] += _header("host.h") + host.text
+    texts[-1] += _header("host.h") + host.text + _READ * isinstance(loops, Linked)
     sources = {f"kernels{number}.c": text for number, text in enumerate(texts)}
-    return Code(sources, {name: code.text for name, code in kernels.items()}, tuple(host.faults))
+    alone = {name: code.text for name, code in kernels.items()}
+    return Code(sources, alone, tuple(host.faults), host.open_outputs)
 
 
-def host_file(host: Host) -> str:
+def with_symbols(loops: Loops | Linked) -> dict[Kernel, list[Var]]:
+    """Each kernel, and the symbols in the `sizes` of its launches."""
+    parts = loops.parts if isinstance(loops, Linked) else [loops]
+    return {x: list(part.signature.typical) for part in parts for x in part.kernels}
+
+
+def host_of(loops: Loops | Linked, lanes: int) -> Host | FlowHost:
+    return FlowHost(loops, lanes) if isinstance(loops, Linked) else Host(loops, lanes)
+
+
+def host_file(host: Host | FlowHost) -> str:
     """For a program whose tasks are added after it."""
     return _file([]) + _header("host.h") + host.text
 
 
-def make_artifact(loops: Loops, code: Code, target: Target) -> Artifact:
+def make_artifact(loops: Loops | Linked, code: Code, target: Target) -> Artifact:
     signature = loops.signature
     return Artifact(
         build_library(code.files, target.flags),
@@ -63,13 +81,16 @@ def make_artifact(loops: Loops, code: Code, target: Target) -> Artifact:
         },
         tuple(loops.weights.values()),
         code.faults,
+        open_outputs=code.open_outputs,
     )
 
 
 def _file(kernels: Sequence[KernelCode]) -> str:
     parts = [
         interface_header(),
-        prelude({x for code in kernels for x in code.types}),
+        prelude(
+            {x for code in kernels for x in code.types}, {x for code in kernels for x in code.calls}
+        ),
         _header("launch.h"),
     ]
     parts += sorted({f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types})

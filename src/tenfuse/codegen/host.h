@@ -8,7 +8,7 @@
 typedef struct { int32_t size, first_below, below_count; } tf_slot;
 typedef struct { const tf_slot *slots; const int32_t *below, *slot_of_block; int32_t count; } tf_arrangement;
 
-enum { TF_INPUT, TF_OUTPUT, TF_WEIGHT, TF_BLOCK };
+enum { TF_INPUT, TF_OUTPUT, TF_WEIGHT, TF_BLOCK, TF_VALUE };
 typedef struct { int32_t kind, number; } tf_buffer;
 typedef struct {
   tf_task task;
@@ -51,6 +51,8 @@ typedef struct {
   const tf_buffer *buffers;
   const int32_t *faults;
   void **bound;
+  char *blocks;
+  char *const *values; /* what passes between the parts of a program, if it has several */
 } tf_state;
 
 static void *tf_find(const tf_state *state, tf_buffer buffer) {
@@ -59,7 +61,8 @@ static void *tf_find(const tf_state *state, tf_buffer buffer) {
     case TF_INPUT: return (void *)call->inputs[buffer.number];
     case TF_OUTPUT: return call->outputs[buffer.number];
     case TF_WEIGHT: return (void *)call->weights[buffer.number];
-    default: return (char *)call->workspace + state->offsets[state->plan->slot_of_block[buffer.number]];
+    case TF_VALUE: return state->values[buffer.number];
+    default: return state->blocks + state->offsets[state->plan->slot_of_block[buffer.number]];
   }
 }
 

@@ -16,9 +16,9 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from tenfuse.expr.operators import convert
 from tenfuse.frontends.limits import MAX_ELEMENTS, MAX_RANK
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import graph as g
+from tenfuse.ir.control import free_nodes
 from tenfuse.ir.signature import Check, Port, Signature, Source, Symbol
 from tenfuse.options import Dim
 
@@ -42,15 +43,28 @@ _TYPICAL_BATCH = 1
 _TYPICAL_LENGTH = 128
 
 
+@dataclass(frozen=True)
+class Region:
+    """An arm or a body. Its last inputs are `captures`, and `symbols` are known only inside."""
+
+    graph: g.Graph
+    captures: tuple[Tensor, ...]
+    symbols: frozenset[Var]
+
+
 class Builder:
-    def __init__(self, *, general: bool = False) -> None:
+    def __init__(self, *, general: bool = False, specialize: bool = False) -> None:
         self.general = general
+        # Whether a branch that fixed inputs would decide asks for them, and whether one was met.
+        self.specialize, self.could_specialize = specialize, False
+        # The symbols for the elements of each tensor that sizes were read from.
+        self.read: dict[g.Node, tuple[Var, ...]] = {}
         # What `frontends.known` has worked out.
         self.known: dict[g.Node, Array | None] = {}
         # For a size, the other sizes that have been checked to broadcast to it.
         self.covered: dict[Index, set[Index]] = {}
         # Numbers the operators that draw random numbers, so that no two draw alike.
-        self.streams = itertools.count()
+        self.streams: Iterator[int] = itertools.count()
         self._nodes: dict[object, g.Node] = {}
         self.inputs: list[Port] = []
         self._symbols: list[Symbol] = []
@@ -119,6 +133,69 @@ class Builder:
     def iota(self, length: Size) -> Tensor:
         return self.add(g.Iota(), (), DType.INT64, (length,))
 
+    def computed_size(self) -> Var:
+        """A symbol that the operator being built will define."""
+        source = self._source is not None and self._sources[self._source]
+        var, place = Var(f"n{len(self._symbols)}", None), source.name if source else "size"
+        taken = sum(x.label.startswith(f"{place}#") for x in self._symbols)
+        self._symbols.append(Symbol(var, f"{place}#{taken}", _TYPICAL_LENGTH, computed=True))
+        return var
+
+    def is_computed(self, size: Index) -> bool:
+        return self._latest(size) >= 0
+
+    def declare(self, size: Index, dim: Dim, place: str) -> None:
+        """Give a computed size, which is just a symbol, the user's name and bounds."""
+        old = self._symbols[number := self._latest(size)]
+        typical = dim.typical or min(old.typical, dim.max or old.typical)
+        self._symbols[number] = replace(old, label=dim.name, typical=typical, most=dim.max)
+        self._bound(size, dim, place)
+
+    def region(
+        self,
+        parameters: Sequence[tuple[DType, expr.Shape]],
+        build: Callable[..., Sequence[Tensor]],
+    ) -> Region:
+        """The graph of what `build` makes of such tensors. What is learned there stays there."""
+        outer = self._nodes, self._checks, self._equal, self.known, self.covered, self.read
+        first_symbol, self._nodes, self._checks = len(self._symbols), dict(self._nodes), {}
+        self._equal, self.known, self.read = dict(self._equal), dict(self.known), dict(self.read)
+        self.covered = {size: set(others) for size, others in self.covered.items()}
+        try:
+            own = [g.Node(g.Result(n), (), *kind, None) for n, kind in enumerate(parameters)]
+            self._nodes.update((node, node) for node in own)
+            results = [x.node for x in build(*(Tensor(self, node) for node in own))]
+            graph, captures = self._close(own, results, set(outer[0].values()))
+        finally:
+            # A weight is read once, by whoever asks first.
+            outer[0].update(
+                x for x in self._nodes.items() if isinstance(x[1].primitive, g.Constant)
+            )
+            self._nodes, self._checks, self._equal, self.known, self.covered, self.read = outer
+            self._resolutions.clear()
+        symbols = frozenset(symbol.var for symbol in self._symbols[first_symbol:])
+        return Region(graph, tuple(Tensor(self, node) for node in captures), symbols)
+
+    def _close(
+        self, parameters: list[g.Node], results: list[g.Node], outer: set[g.Node]
+    ) -> tuple[g.Graph, list[g.Node]]:
+        nodes = tuple(self._nodes.values())
+        given = outer - free_nodes(nodes)
+        live = {*results, *(x for x in nodes if x not in outer and _defines(x))}
+        for node in reversed(nodes):
+            if node in live and node not in given:
+                live.update(node.operands)
+        captures = [node for node in nodes if node in live and node in given]
+        inputs = [*parameters, *captures]
+        new = {x: g.Node(g.Input(n), (), x.dtype, x.shape, None) for n, x in enumerate(inputs)}
+        for node in nodes:
+            if node in live and node not in new:
+                new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
+        ports = (tuple(Port("", x.dtype, x.shape) for x in side) for side in (inputs, results))
+        signature = Signature(next(ports), next(ports), (), tuple(self._checks.values()), ())
+        graph = g.Graph(signature, tuple(new.values()), tuple(new[x] for x in results))
+        return self._resolved(graph), captures
+
     def resolve(self, size: Size) -> Index:
         """`size` in the light of the equalities learned so far."""
         index = given = as_index(size)
@@ -136,7 +213,7 @@ class Builder:
         if expr.at_most(0, slack):
             return True
         nonempty = expr.substitute(slack, {var: var.index + 1 for var in slack.variables})
-        symbols = {symbol.var for symbol in self._symbols}
+        symbols = {symbol.var for symbol in self._symbols if not symbol.computed}
         if self.general or not slack.variables <= symbols or not expr.at_most(0, nonempty):
             return False
         self.require(expr.less(-1, slack), "an axis is empty", assumption=True)
@@ -162,7 +239,8 @@ class Builder:
         # A symbol gives way to a formula, and a later symbol to an earlier one.
         for gone, kept in sorted([(b, a), (a, b)], key=lambda pair: pair[0].variable is None):
             atom = gone.atoms[0] if gone.atoms else None
-            if atom and atom.index is gone and atom not in expr.walk(kept):
+            in_time = self._latest(gone) >= self._latest(kept)
+            if atom and atom.index is gone and atom not in expr.walk(kept) and in_time:
                 self._equal[atom] = kept
                 self._resolutions.clear()
                 return kept
@@ -179,9 +257,24 @@ class Builder:
         return ModelError(self.blame(message))
 
     def finish(self, outputs: Mapping[str, Tensor]) -> g.Graph:
+        results = tuple(x.node for x in outputs.values())
+        nodes, results = self._resolved_nodes(
+            g.needed(tuple(self._nodes.values()), results), results
+        )
+        signature = Signature(
+            tuple(self.inputs),
+            tuple(Port(name, x.dtype, x.shape) for name, x in outputs.items()),
+            tuple(self._symbols),
+            tuple(self._checks.values()),
+            tuple(self._sources),
+        )
+        return g.Graph(signature, nodes, results)
+
+    def _resolved_nodes(
+        self, nodes: Sequence[g.Node], results: Sequence[g.Node]
+    ) -> tuple[tuple[g.Node, ...], tuple[g.Node, ...]]:
         final: dict[g.Node, g.Node] = {}
-        nodes = tuple(self._nodes.values())
-        for node in g.needed(nodes, tuple(x.node for x in outputs.values())):
+        for node in nodes:
             primitive = node.primitive
             parts = {f.name: self._resolved(getattr(primitive, f.name)) for f in fields(primitive)}
             final[node] = replace(
@@ -190,15 +283,12 @@ class Builder:
                 operands=tuple(final[operand] for operand in node.operands),
                 shape=self._resolved(node.shape),
             )
-        signature = Signature(
-            tuple(self.inputs),
-            tuple(Port(name, x.dtype, x.shape) for name, x in outputs.items()),
-            tuple(self._symbols),
-            tuple(self._checks.values()),
-            tuple(self._sources),
-        )
-        results = tuple(final[x.node] for x in outputs.values())
-        return g.Graph(signature, tuple(final.values()), results)
+        return tuple(final.values()), tuple(final[node] for node in results)
+
+    def _latest(self, size: Index) -> int:
+        """The number of the last computed symbol in `size`, or -1."""
+        symbols = enumerate(self._symbols)
+        return max((n for n, x in symbols if x.computed and x.var in size.variables), default=-1)
 
     def _check_limits(self, shape: expr.Shape) -> None:
         if len(shape) > MAX_RANK:
@@ -217,15 +307,28 @@ class Builder:
             label = dim.name if dim.name and not self.general else place
             self._symbols.append(Symbol(var, label, typical))
             size = self._named[dim.name] = var.index
+        self._bound(size, dim, place)
+        return size
+
+    def _bound(self, size: Index, dim: Dim, place: str) -> None:
         if dim.max is not None and (test := expr.less(size, dim.max + 1)) not in self._checks:
             message = f"{place} is \0, above its declared maximum of {dim.max}"
             self._checks[test] = Check(test, message, (size,), assumption=False)
-        return size
 
     def _resolved(self, part: Any) -> Any:
         if isinstance(part, tuple):
             return tuple(map(self._resolved, part))
+        if isinstance(part, Port):
+            return replace(part, shape=self._resolved(part.shape))
+        if isinstance(part, g.Graph):
+            inputs, outputs = self._resolved((part.signature.inputs, part.signature.outputs))
+            signature = replace(part.signature, inputs=inputs, outputs=outputs)
+            return g.Graph(signature, *self._resolved_nodes(part.nodes, part.results))
         return self.resolve(part) if isinstance(part, Index) else part
 
     def _spell(self, size: Index) -> str:
         return re.sub(r"\bn(\d+)", lambda found: self._symbols[int(found[1])].label, str(size))
+
+
+def _defines(node: g.Node) -> bool:
+    return isinstance(node.primitive, g.Control) and bool(node.primitive.defines)

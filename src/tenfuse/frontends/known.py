@@ -4,30 +4,35 @@
 
 `value` and `symbolic` answer None when they cannot tell. The other functions are for operands
 that decide a size, a rank or an axis, and say what would have to be fixed for them to answer;
-their `what` names the operand, as in "the axes".
+their `what` names the operand, as in "the axes". A size, though, can be read as the model runs.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError, UnsupportedError
-from tenfuse.expr import Index, Var, as_index
+from tenfuse.expr import Index, Var, as_index, less, maximum
 from tenfuse.frontends import size_arithmetic
 from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.computed_sizes import read_signed, read_sizes
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import graph as g
+from tenfuse.ir.control import Branch, Loop
 from tenfuse.ir.evaluate import evaluate_node
 
 # The most elements that are computed, as numbers and as sizes. Constants may be of any size.
 MAX_NUMBERS = 1 << 22
 MAX_SIZES = 256
+# The most sizes that are read from one tensor, and the most views that they are traced through.
+_MAX_READ = 64
+_MAX_TRACED = 4
 
 
 class NeedsValues(UnsupportedError):
@@ -87,19 +92,60 @@ def number(x: Tensor, what: str) -> float:
     return float(_only(x, list(array(x, what).flat), what))
 
 
-def sizes(x: Tensor, what: str) -> list[Index]:
-    if (known := symbolic(x)) is None:
-        return [as_index(number) for number in integers(x, what)]
-    return list(known.flat)
+def sizes(x: Tensor, what: str, *, natural: bool = False) -> list[Index]:
+    """With `natural`, a call fails if one that the model computes is negative."""
+    if not is_computed(x):
+        if (known := symbolic(x)) is None:
+            return [as_index(number) for number in integers(x, what)]
+        return list(known.flat)
+    found = []
+    for element in _traced(x.builder, x.node).flat:
+        if isinstance(element, _Element):
+            above, below = read_signed(Tensor(x.builder, element.node))[element.position]
+            if natural:
+                x.builder.require(less(below, 1), f"{what} cannot hold {{}}", -below)
+            element = above if natural else above - below
+        found.append(x.builder.resolve(element))
+    return found
 
 
-def size(x: Tensor, what: str) -> Index:
-    return as_index(_only(x, sizes(x, what), what))
+def size(x: Tensor, what: str, *, natural: bool = False) -> Index:
+    return as_index(_only(x, sizes(x, what, natural=natural), what))
+
+
+def count(x: Tensor, what: str) -> Index:
+    """One size, with 0 for any below that."""
+    if is_computed(x):
+        return as_index(_only(x, read_sizes(x), what))
+    found = size(x, what)
+    return found if x.builder.usually_at_most(0, found) else maximum(found, 0)
+
+
+def some_sizes(x: Tensor) -> list[Index | None]:
+    """Of a tensor that `is_computed`, with None for the elements that have to be read."""
+    elements = _traced(x.builder, x.node).flat
+    return [None if isinstance(each, _Element) else x.builder.resolve(each) for each in elements]
+
+
+def is_computed(x: Tensor) -> bool:
+    """Whether the sizes in `x` are to be read as the model runs."""
+    if not x.dtype.is_integer or not _is_small(x.builder, x.node) or symbolic(x) is not None:
+        return False
+    if not x.builder.specialize:
+        x.builder.could_specialize |= can_fix(x)
+    return not (x.builder.specialize and can_fix(x))
+
+
+def can_fix(x: Tensor) -> bool:
+    """Whether `x` would be known if some inputs had fixed shapes or values."""
+    return isinstance(_unknown(x, ""), NeedsValues | NeedsShapes)
 
 
 def fixed(builder: Builder, size: Index, what: str) -> int:
     """A size that has to be a number."""
     size = builder.resolve(size)
+    if builder.is_computed(size):
+        raise _depends_on_data(builder.blame(what))
     if size.value is None:
         raise NeedsShapes(_inputs_sized_by(builder, size.variables), what)
     return size.value
@@ -107,12 +153,36 @@ def fixed(builder: Builder, size: Index, what: str) -> int:
 
 def as_sizes(x: Tensor) -> Tensor:
     """`x` without the arithmetic that made it, if it is a tensor of symbolic sizes."""
-    count = math.prod(MAX_NUMBERS if dim.value is None else dim.value for dim in x.shape)
-    known = None if x.dtype.is_float or count > MAX_SIZES else _work_out(x.builder, x.node)
+    elements = math.prod(MAX_NUMBERS if dim.value is None else dim.value for dim in x.shape)
+    known = None if x.dtype.is_float or elements > MAX_SIZES else _work_out(x.builder, x.node)
     if known is None or known.dtype != object:
         return x
     wide = x.builder.sizes(known)
     return wide if x.dtype is DType.INT64 else x.builder.add(g.Cast(), [wide], x.dtype, x.shape)
+
+
+@dataclass(frozen=True)
+class _Element:
+    node: g.Node
+    position: int
+
+
+def _traced(builder: Builder, node: g.Node, depth: int = 0) -> Array:
+    """Each element as a size, or as where it was computed before it was merely moved about."""
+    if (known := symbolic(Tensor(builder, node))) is not None:
+        return known
+    settled = _settled(builder, node)
+    moves = isinstance(node.primitive, g.Reshape | g.Transpose | g.Broadcast | g.Slice | g.Concat)
+    small = all(_is_small(builder, x) for x in node.operands)
+    if settled and moves and small and depth < _MAX_TRACED:
+        return evaluate_node(settled, [_traced(builder, x, depth + 1) for x in node.operands], {})
+    shape = [builder.resolve(dim).value or 0 for dim in node.shape]
+    return np.array([_Element(node, n) for n in range(math.prod(shape))], object).reshape(shape)
+
+
+def _is_small(builder: Builder, node: g.Node) -> bool:
+    dims = [builder.resolve(dim).value for dim in node.shape]
+    return None not in dims and 0 < math.prod(dim or 0 for dim in dims) <= _MAX_READ
 
 
 def _only(x: Tensor, elements: Sequence[Any], what: str) -> Any:
@@ -143,7 +213,7 @@ def _settled(builder: Builder, node: g.Node) -> g.Node | None:
     """The node with numbers for its sizes, if it has them and is worth computing."""
     primitive, shape = node.primitive, tuple(map(builder.resolve, node.shape))
     match primitive:
-        case g.Input():
+        case g.Input() | g.Control() | g.Result():
             return None
         case g.Slice(start=start):
             primitive = replace(primitive, start=(offset := builder.resolve(start)))
@@ -182,12 +252,19 @@ def _unknown(x: Tensor, what: str) -> UnsupportedError:
         stack.extend(fresh)
     positions = sorted(n.primitive.position for n in seen if isinstance(n.primitive, g.Input))
     ports = [builder.inputs[position] for position in positions]
+    spelled = [size for n in seen for size in (*n.shape, *_offsets(n.primitive))]
+    in_loop = any(isinstance(n.primitive, g.Result) and not n.operands for n in seen)
+    if in_loop or any(builder.is_computed(builder.resolve(size)) for size in set(spelled)):
+        return _depends_on_data(what)
     if ports and all(_is_setting(builder, port.dtype, port.shape) for port in ports):
         return NeedsValues([port.name for port in ports], what)
-    spelled = [size for n in seen for size in (*n.shape, *_offsets(n.primitive))]
     variables = frozenset().union(*(builder.resolve(size).variables for size in spelled))
     if variables and not ports:
         return NeedsShapes(_inputs_sized_by(builder, variables), what)
+    return _depends_on_data(what)
+
+
+def _depends_on_data(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"{what} must be known when compiling, but depends on values that the model computes;"
         " cut the graph before this operator with outputs="
@@ -199,6 +276,8 @@ def _offsets(primitive: g.Primitive) -> Sequence[Index]:
         case g.Sizes(values):
             return values
         case g.Slice(start=offset) | g.Pad(before=offset):
+            return [offset]
+        case Branch(test=Index() as offset) | Loop(count=offset):
             return [offset]
     return []
 

@@ -10,23 +10,85 @@ import numpy as np
 from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError
 from tenfuse.expr import ONE, Var, operators
+from tenfuse.ir import control
 from tenfuse.ir import graph as g
+from tenfuse.ir.signature import Check
 
 
 def evaluate(graph: g.Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
     signature = graph.signature
     sizes = signature.bind({name: array.shape for name, array in feeds.items()})
-    for check in signature.checks:
-        if check.test is not ONE and not check.test.evaluate(sizes):
+    given = {x.var: sizes[x.var] for x in signature.symbols if not x.computed}
+    results = _evaluate_graph(graph, [feeds.get(port.name) for port in signature.inputs], given)
+    return {port.name: x for port, x in zip(signature.outputs, results, strict=True)}
+
+
+def _evaluate_graph(graph: g.Graph, inputs: Sequence[Any], outer: Mapping[Var, int]) -> list[Array]:
+    sizes, values = dict(outer), dict[g.Node, Any]()
+    pending = _run_checks(graph.signature.checks, sizes)
+    for node in graph.nodes:
+        operands = [values[x] for x in node.operands]
+        if isinstance(node.primitive, g.Input):
+            values[node] = inputs[node.primitive.position]
+        elif isinstance(node.primitive, g.Result):
+            values[node] = operands[0][node.primitive.position]
+        elif isinstance(node.primitive, g.Control):
+            values[node] = _evaluate_control(node.primitive, operands, sizes)
+            pending = _run_checks(pending, sizes)
+        else:
+            values[node] = evaluate_node(node, operands, sizes)
+    return [values[node] for node in graph.results]
+
+
+def _run_checks(checks: Sequence[Check], sizes: Mapping[Var, int]) -> list[Check]:
+    """Returns those that must wait for a size."""
+    pending = []
+    for check in checks:
+        if any(not size.variables <= sizes.keys() for size in (check.test, *check.details)):
+            pending.append(check)
+        elif check.test is not ONE and not check.test.evaluate(sizes):
             details = {n: str(detail.evaluate(sizes)) for n, detail in enumerate(check.details)}
             raise InputError(check.message.translate(details))
-    values: dict[g.Node, Array] = {}
-    for node in graph.nodes:
-        if isinstance(node.primitive, g.Input):
-            values[node] = feeds[signature.inputs[node.primitive.position].name]
-        else:
-            values[node] = evaluate_node(node, [values[x] for x in node.operands], sizes)
-    return {p.name: values[node] for p, node in zip(signature.outputs, graph.results, strict=True)}
+    return pending
+
+
+def _evaluate_control(step: g.Control, operands: list[Array], sizes: dict[Var, int]) -> list[Array]:
+    """Adds to `sizes` the symbols that it defines."""
+
+    def measured(axes: Sequence[control.Axis], arrays: Sequence[Array]) -> dict[Var, int]:
+        return {x.symbol: arrays[x.position].shape[x.axis] for x in axes}
+
+    if isinstance(step, control.ReadSizes):
+        numbers = operands[0].clip(0, control.LARGEST_SIZE).ravel().tolist()
+        sizes.update(zip(step.symbols, numbers, strict=True))
+        return []
+    if isinstance(step, control.Branch):
+        arm = int(not (operands[0] if step.test is None else step.test.evaluate(sizes)))
+        results = _evaluate_graph(step.arms[arm], operands[step.operands_of(arm)], sizes)
+        sizes.update(measured(step.open_axes, results))
+        return results
+    assert isinstance(step, control.Loop)
+    carried, rest = operands[: step.carried], operands[step.carried :]
+    given: list[list[Array]] = [[] for _ in step.given]
+    for i in range(step.count.evaluate(sizes)):
+        if step.conditional and not carried[0]:
+            break
+        rows = [x[~i if back else i, ...] for x, back in zip(rest, step.taken, strict=False)]
+        own = sizes | {step.iteration: i} | measured(step.varying, carried)
+        results = _evaluate_graph(step.body, [*carried, *rows, *rest[len(rows) :]], own)
+        carried = results[: step.carried]
+        for column, row in zip(given, results[step.carried :], strict=True):
+            column.append(row)
+    sizes.update(measured(step.open_axes, carried))
+    stacked = [
+        np.array(column[:: -1 if back else 1], node.dtype.numpy).reshape(
+            len(column), *(max(dim.evaluate(sizes), 0) for dim in node.shape)
+        )
+        for column, back, node in zip(
+            given, step.given, step.body.results[step.carried :], strict=True
+        )
+    ]
+    return carried + stacked
 
 
 def evaluate_node(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int]) -> Array:
@@ -48,8 +110,8 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
     dtype = node.dtype.numpy
     x = operands[0] if operands else np.empty(())
     match node.primitive:
-        case g.Input():
-            raise AssertionError("an input has no value of its own")
+        case g.Input() | g.Control() | g.Result():
+            raise AssertionError("the node has no value of its own")
         case g.Constant(array):
             return array
         case g.Sizes(values):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from tenfuse.dtypes import Array, DType
-from tenfuse.expr import Index, Op, Shape
+from tenfuse.expr import Index, Op, Shape, Var
 from tenfuse.expr.operators import COMBINERS, COMPARISONS, accepts
 from tenfuse.ir.signature import Signature, expect
 
@@ -147,6 +147,26 @@ class ArgSort:
     descending: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A branch, a loop or the reading of sizes: see `tenfuse.ir.control`. It has no value itself."""
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        """The symbols that are known from here on."""
+        return ()
+
+    def verify(self, operands: tuple[Node, ...]) -> None:
+        raise NotImplementedError(self)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One of the tensors that its operand, a `Control`, gives."""
+
+    position: int
+
+
 View = Reshape | Transpose | Broadcast | Slice | Pad | Window
 Primitive = (
     Input
@@ -163,6 +183,8 @@ Primitive = (
     | Gather
     | Scatter
     | ArgSort
+    | Control
+    | Result
 )
 
 
@@ -208,6 +230,7 @@ class Graph:
 def needed(nodes: tuple[Node, ...], results: tuple[Node, ...]) -> tuple[Node, ...]:
     """`nodes` without those that no result depends on."""
     live = set(results)
+    live.update(x for x in nodes if isinstance(x.primitive, Control) and x.primitive.defines)
     for node in reversed(nodes):
         if node in live:
             live.update(node.operands)
@@ -218,6 +241,9 @@ def _is_well_typed(node: Node) -> bool:
     operands, shape, primitive = node.operands, node.shape, node.primitive
     if isinstance(primitive, Input | Constant | Sizes | Iota):
         return not operands
+    if isinstance(primitive, Control):
+        primitive.verify(operands)
+        return True
     first = operands[0]
     same_type = first.dtype is node.dtype
 
@@ -237,6 +263,8 @@ def _is_well_typed(node: Node) -> bool:
                 and accepts(op, dtype)
                 and node.dtype is (DType.BOOL if op in COMPARISONS else dtype)
             )
+        case Result():
+            return isinstance(first.primitive, Control)
         case Cast() | ArgSort():
             return first.shape == shape
         case Reshape():

@@ -29,11 +29,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Symbol:
-    """A free size. `label` is the user's text; the variable's name is ours."""
+    """A free size. `label` is the user's text; the variable's name is ours.
+
+    A `computed` one is known only as the program runs, and may be declared to be at `most` so large.
+    """
 
     var: Var
     label: str
     typical: int
+    computed: bool = False
+    most: int | None = None
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,8 @@ class _Lowering:
                     return None, v.const(0, dtype)
                 keys = operands[0].value
                 return s.Sort(descending), v.cast(keys, keys.dtype.arithmetic)
+            case g.Control() | g.Result():
+                raise AssertionError("split_graph leaves only straight lines")
             case _:
                 assert_never(primitive)
 

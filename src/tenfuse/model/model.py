@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,6 +60,10 @@ class Model:
             except AssumptionFailed:
                 pass
         variant, remaining = self._for_feeds(feeds)
+        try:
+            return variant.executable.run(remaining, out)
+        except AssumptionFailed:  # in an arm, a loop or after a computed size
+            variant, remaining = self._for_feeds(feeds, general=True)
         return variant.executable.run(remaining, out)
 
     def workspace_bytes(self, shapes: Shapes | None = None) -> int:
@@ -124,9 +129,13 @@ class Model:
             variant.executable.run(remaining, None, runs[-1])
         seconds = np.median(runs, axis=0).tolist()
         shapes = {name: array.shape for name, array in remaining.items()}
-        return self._report(variant, shapes).timed(seconds)
+        report = self._report(variant, shapes)
+        # Launches after the last that ran are in an arm that was not taken.
+        return report.timed(seconds + [0.0] * (len(report.kernels) - len(seconds)))
 
-    def _for_feeds(self, feeds: Mapping[str, Any]) -> tuple[Variant, dict[str, Array]]:
+    def _for_feeds(
+        self, feeds: Mapping[str, Any], general: bool = False
+    ) -> tuple[Variant, dict[str, Array]]:
         """The variant, and the inputs that are not built into it."""
         arguments.check_names(feeds, self.inputs, "input", all_needed=True)
         needs = self._variants.needs[True].values
@@ -136,7 +145,9 @@ class Model:
             else arguments.as_input(x, port)
             for port in self.inputs
         }
-        variant = self._for_shapes({name: x.shape for name, x in arrays.items()}, arrays)
+        shapes = {name: x.shape for name, x in arrays.items()}
+        select = partial(self._variants.select, True) if general else self._for_shapes
+        variant = select(shapes, arrays)
         return variant, {port.name: arrays[port.name] for port in variant.best.artifact.inputs}
 
     def _for_shapes(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Variant:

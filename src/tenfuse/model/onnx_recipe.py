@@ -60,7 +60,8 @@ class OnnxRecipe:
             dims = self._input_dims(file.proto.graph)
             for name, shape in fixed.items():
                 _check_maxima(name, dims[name] or (), shape)
-            shapes = {name: specs for name, specs in dims.items() if specs is not None} | {**fixed}
+            listed = {name: specs for name, specs in dims.items() if specs is not None}
+            shapes = {**(shapes or {}), **listed, **fixed}
         if values:
             constants = {**(constants or {}), **values}
         graph = import_onnx(file, shapes, self.outputs, constants, general)

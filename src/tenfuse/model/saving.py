@@ -107,6 +107,7 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         "faults": [asdict(fault) for fault in artifact.faults],
         "report": writer.add(build.report),
         "slicing": artifact.slicing and asdict(artifact.slicing),
+        "open_outputs": artifact.open_outputs,
     } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
 
 
@@ -139,6 +140,7 @@ def read_build(archive: Archive, entry: Entry) -> Build:
         tuple(Fault(fault["message"], fault["assumption"]) for fault in entry["faults"]),
         _read_device(archive, entry["device"]) if "device" in entry else None,
         Slicing(tuple(x["inputs"]), x["workspace_bytes"]) if (x := entry.get("slicing")) else None,
+        None if (x := entry.get("open_outputs")) is None else tuple(x),
     )
 
     def check() -> None:

@@ -47,6 +47,7 @@ class _Computable:
 def fold_constants(graph: g.Graph) -> g.Graph:
     computable = _survey(graph)
     live, folded = set(graph.results), set()
+    live.update(x for x in graph.nodes if isinstance(x.primitive, g.Control))
     for node in reversed(graph.nodes):
         if node in live and node in computable and computable[node].folds:
             folded.add(node)
@@ -98,7 +99,8 @@ def _survey(graph: g.Graph) -> dict[g.Node, _Computable]:
 
 def _compute(graph: g.Graph, wanted: Container[g.Node]) -> Mapping[g.Node, Array]:
     """A value is dropped after its last reader, so a chain on a weight holds two copies at most."""
-    nodes = g.needed(graph.nodes, tuple(node for node in graph.nodes if node in wanted))
+    plain = tuple(node for node in graph.nodes if not isinstance(node.primitive, g.Control))
+    nodes = g.needed(plain, tuple(node for node in plain if node in wanted))
     readers = Counter(x for node in nodes for x in node.operands)
     values: dict[g.Node, Array] = {}
     for node in nodes:
@@ -133,7 +135,7 @@ def _is_fixed(node: g.Node) -> bool:
             sizes = (offset,)
         case g.Constant() | g.Iota():
             pass
-        case _ if not node.operands:
+        case g.Input() | g.Control():
             return False
     fixed = all(size.value is not None for size in (*node.shape, *sizes))
     return fixed and isinstance(node.primitive, g.Primitive)

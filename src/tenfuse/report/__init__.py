@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenfuse.report.at_shapes import figures_at
 from tenfuse.report.figures import Figures
+from tenfuse.report.flow_figures import flow_figures
 from tenfuse.report.limits import measure_limits
 from tenfuse.report.page import report_page
 from tenfuse.report.tables import launch_table, profile_table
@@ -32,7 +33,8 @@ class Report(Figures):
 
     @staticmethod
     def of(description: Mapping[str, Any], shapes: Shapes, threads: int) -> Report:
-        return Report(**vars(figures_at(description, shapes, threads)), code=description["code"])
+        figures = flow_figures if "parts" in description else figures_at
+        return Report(**vars(figures(description, shapes, threads)), code=description["code"])
 
     def timed(self, seconds_per_launch: Sequence[float]) -> Report:
         pairs = zip(self.kernels, seconds_per_launch, strict=True)

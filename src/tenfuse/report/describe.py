@@ -16,6 +16,7 @@ from tenfuse.ir.loops import THREADS, Loops
 from tenfuse.ir.signature import Signature, Source
 from tenfuse.ir.stages import Stage
 from tenfuse.memory.steps import launch_steps
+from tenfuse.report.describe_flow import describe_flow
 from tenfuse.report.figures import Boundary
 from tenfuse.report.formulas import Formulas, Row
 from tenfuse.report.work import flops, traffic_bytes
@@ -34,6 +35,8 @@ def describe(compiled: Compiled) -> dict[str, Any]:
 
 
 def _describe(compiled: Compiled) -> dict[str, Any]:
+    if compiled.flow:
+        return describe_flow(compiled, _leaves(compiled.flow.signature), _describe)
     program, loops = compiled.program, compiled.loops
     formulas = Formulas(_leaves(program.signature))
     groups = [[program.stages[n] for n in sorted(launch.stages)] for launch in loops.launches]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,12 @@ class Figures:
     target: str = "cpu"
     # A batch may run in several. All the other figures are then those of the largest.
     slices: int = 1
+    # Which launches are in a branch or a loop. The totals count each of them once.
+    control: list[str] = field(default_factory=list)
+    # From this launch on, the workspace depends on `computed_sizes`. The figures take each at its
+    # declared maximum, or at 0 where that is None.
+    planned_at_run_time_from: int | None = None
+    computed_sizes: dict[str, int | None] = field(default_factory=dict)
 
     def by_kernel(self) -> dict[str, list[Launch]]:
         launches: dict[str, list[Launch]] = {}

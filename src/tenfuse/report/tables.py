@@ -34,6 +34,10 @@ def launch_table(figures: Figures) -> str:
         ],
         ["traffic", f"{figures.traffic_bytes:,} bytes"],
     ]
+    totals += [["control", printable(line)] for line in figures.control]
+    if (first := figures.planned_at_run_time_from) is not None:
+        sizes = ", ".join(f"{printable(x)} = {n or 0}" for x, n in figures.computed_sizes.items())
+        totals.append(["run time", f"plans the workspace from launch {first} on; above, {sizes}"])
     if figures.slices > 1:
         totals.insert(0, ["slices", f"{figures.slices} of the batch, the largest as follows"])
     parts = [table("><".ljust(len(rows[0]) - 1, ">") + "<", rows), table("<<", totals)]

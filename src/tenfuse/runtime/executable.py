@@ -25,6 +25,7 @@ from tenfuse.errors import Error, InputError, ResourceError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.blocks import address
+from tenfuse.runtime.ledger import Ledger
 from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.runtime.pool import HOST, pool_run
 from tenfuse.runtime.results import Results
@@ -90,7 +91,9 @@ class Executable:
         self._pool_run = pool_run(pool)
         self._library = load_library(artifact.library, self)
         self._weights = np.array([address(weight) for weight in artifact.weights], np.uintp)
-        self._pack = struct.Struct(f"{4 + len(artifact.inputs) + len(artifact.outputs)}Q").pack
+        self._open_ended = artifact.open_outputs is not None
+        words = 4 + len(artifact.inputs) + len(artifact.outputs) + self._open_ended
+        self._pack = struct.Struct(f"{words}Q").pack
         self._plans: dict[tuple[Shape, ...], _Plan] = {}
 
     def workspace_bytes(self, shapes: Mapping[str, Shape]) -> int:
@@ -132,6 +135,8 @@ class Executable:
         plan = self._plans.get(tuple(shapes))
         if plan is None:
             plan = self._admit(shapes)
+        if self._open_ended:
+            return self._fill(out, self._run_open_ended(plan, pointers, seconds))
 
         direct = () if out is None else self._direct_outputs(out, plan, arrays)
         outputs = {}
@@ -173,6 +178,50 @@ class Executable:
                 np.copyto(out[name], outputs[name])
                 outputs[name] = out[name]
         return outputs
+
+    def _run_open_ended(
+        self, plan: _Plan, inputs: list[int], seconds: list[float] | None
+    ) -> dict[str, Array]:
+        """For a model whose workspace, and perhaps outputs, have sizes that depend on values."""
+        ledger = Ledger(self.artifact, self._workspaces, plan.workspace_bytes)
+        outputs = {x[0]: _result(*x[1:]) for x in plan.outputs}
+        pointers = [*inputs, *map(address, outputs.values()), ledger.address]
+        times = np.empty(0 if seconds is None else _MOST_TIMED_LAUNCHES)
+        thread, outcome = threading.get_ident(), _Outcome()
+        head = thread == threading.main_thread().ident, address(times), times.size
+        while True:
+            try:
+                space = self._workspaces.take(thread, ledger.workspace_bytes)
+                request = self._pack(*head, space.address, *pointers)
+                status = self._pool_run(plan.request + request, outcome)
+                for port, offset, shape in () if status else ledger.outputs():
+                    found = np.ndarray(shape, port.dtype, space.memory, space.offset + offset)
+                    results = self._resources.results(port.name)
+                    outputs[port.name] = _result(shape, port.dtype, found.nbytes, results)
+                    np.copyto(outputs[port.name], found)
+                    del found
+                del space  # A waiting call may need it gone to stay within the limit.
+            finally:
+                self._workspaces.give_back(thread)
+            if not status:
+                break
+            if not ledger.grow():
+                raise self._fault(status, outcome[:2])
+        if seconds is not None:
+            seconds.extend(times[: outcome[2]].tolist())
+        return outputs
+
+    def _fill(self, out: Mapping[str, Array] | None, outputs: dict[str, Array]) -> dict[str, Array]:
+        """Copies into `out`, whose shapes could not be checked before the call."""
+        if out is None:
+            return outputs
+        arguments.check_names(out, self.artifact.outputs, "output", all_needed=False)
+        for port in self.artifact.outputs:
+            if port.name in out:
+                arguments.check_destination(out[port.name], port, outputs[port.name].shape)
+        for name, array in out.items():
+            np.copyto(array, outputs[name])
+        return outputs | dict(out)
 
     def _admit(self, shapes: Sequence[Shape]) -> _Plan:
         plan = self._plan(shapes)
@@ -223,8 +272,9 @@ class Executable:
         if status := self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found):
             raise self._fault(status, call.detail)
         remaining, outputs = iter(found), []
-        for port in artifact.outputs:
+        for position, port in enumerate(artifact.outputs):
             shape = tuple(next(remaining) for _ in port.shape)
+            shape = (0,) if position in (artifact.open_outputs or ()) else shape
             count = math.prod(shape) * port.dtype.itemsize
             outputs.append((port.name, shape, port.dtype, count, resources.results(port.name)))
         if min([size.value, *found]) < 0:
@@ -261,3 +311,10 @@ class Executable:
         fault = self.artifact.faults[status - 1]
         message = re.sub("[\0\1]", lambda found: str(details[ord(found[0])]), fault.message)
         return (AssumptionFailed if fault.assumption else InputError)(message)
+
+
+def _result(shape: Shape, dtype: np.dtype[Any], size: int, results: Results) -> Array:
+    block = results.take(size)
+    array: Array = np.ndarray(shape, dtype, block.memory, block.offset)
+    results.remember(block)
+    return array

@@ -272,12 +272,14 @@ static bool interrupted(caller *self) {
 static int parallel_for(tf_call *call, tf_task task, const void *arguments, int64_t count) {
   caller *self = (caller *)call;
   if (interrupted(self)) return -1;
-  bool timed = self->launches < self->request->timed;
+  int64_t number = call->detail[0] ? call->detail[0] - 1 : self->launches;
+  bool timed = number < self->request->timed;
   int64_t began = timed ? now() : 0, seats = staff(self, count);
   if (seats > 1) spread(self, task, arguments, count, seats);
   else if (count > 0) task(arguments, 0, count, 0);
-  if (timed) self->request->seconds[self->launches] = (now() - began) * 1e-9;
-  self->launches++;
+  for (; self->launches <= number; self->launches++)
+    if (self->launches < self->request->timed) self->request->seconds[self->launches] = 0;
+  if (timed) self->request->seconds[number] += (now() - began) * 1e-9;
   return 0;
 }
 

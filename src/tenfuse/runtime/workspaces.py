@@ -21,6 +21,8 @@ class Workspaces:
     def __init__(self, limit: int | None, cores: int) -> None:
         self.limit = limit
         self.most_calls = 2 * cores
+        # What calls have needed, where that depends on values.
+        self.learned_bytes = 0
         # For tests: fill each workspace with NaN before the call.
         self.poison = bool(os.environ.get("TENFUSE_VERIFY"))
         self._reset()
@@ -70,6 +72,7 @@ class Workspaces:
         """Workspaces in use go when their calls end."""
         with self._lock:
             self._idle.clear()
+            self.learned_bytes = 0
             self._unwanted.update(self._busy)
 
     def held_bytes(self) -> int:

@@ -10,20 +10,20 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from tenfuse.artifact import DeviceCode
-from tenfuse.codegen.generate_c import Code, host_file
+from tenfuse.codegen.generate_c import Code, host_file, host_of, with_symbols
 from tenfuse.codegen.gpu.dialects import OPENINGS
 from tenfuse.codegen.gpu.kernel import COMMON_WORDS, Function, print_forms
-from tenfuse.codegen.host import Host
 from tenfuse.codegen.kernel import Statements, task_functions
 from tenfuse.dtypes import DType
 from tenfuse.expr import Var
+from tenfuse.ir.flow import Linked
 from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.target import Gpu
 
 
-def generate_gpu(loops: Loops, gpu: Gpu) -> tuple[Code, DeviceCode]:
-    symbols = [symbol.var for symbol in loops.signature.symbols]
-    forms = {x: print_forms(x, symbols, OPENINGS[gpu.kind]) for x in loops.kernels}
+def generate_gpu(loops: Loops | Linked, gpu: Gpu) -> tuple[Code, DeviceCode]:
+    symbols = with_symbols(loops)
+    forms = {x: print_forms(x, symbols[x], OPENINGS[gpu.kind]) for x in loops.kernels}
     functions = [function for each in forms.values() for function in each]
     types = {dtype for function in functions for dtype in function.types}
     source = [_header(f"{gpu.kind}.h"), _header("operators.h"), *_definitions(types)]
@@ -35,11 +35,11 @@ def generate_gpu(loops: Loops, gpu: Gpu) -> tuple[Code, DeviceCode]:
         max((_most_shared(kernel) for kernel in loops.kernels), default=0),
         any(function.checks for function in functions),
     )
-    host = Host(loops, gpu.lanes)
-    tasks = [_task(x, each, functions.index(each[0]), symbols) for x, each in forms.items()]
+    host = host_of(loops, gpu.lanes)
+    tasks = [_task(x, each, functions.index(each[0]), symbols[x]) for x, each in forms.items()]
     text = "\n".join([host_file(host), _header("launch.h"), *tasks])
     kernels = {kernel.name: "\n".join(x.text for x in each) for kernel, each in forms.items()}
-    return Code({"host.c": text}, kernels, tuple(host.faults)), device
+    return Code({"host.c": text}, kernels, tuple(host.faults), host.open_outputs), device
 
 
 def _definitions(types: set[DType]) -> Iterator[str]:

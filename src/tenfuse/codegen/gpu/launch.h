@@ -41,13 +41,24 @@ static int tf_on_device(tf_call *call, tf_task task, const void *arguments, int6
   return device->failure || !device->launched ? device->failure : device->launched();
 }
 
-/* Kernels go on after a fault, reading zeros, so it is enough to look once at the end. */
-int tf_run_on_device(tf_device_call *device) {
-  device->call.parallel_for = tf_on_device;
-  int status = tf_run(&device->call);
-  if (status || !device->status_address) return status;
+/* Kernels go on after a fault, reading zeros, so it is enough to look when the host reads. */
+static int tf_device_fault(tf_device_call *device) {
+  if (!device->status_address) return 0;
   int64_t words[4];
-  if ((status = device->read(words, device->status_address, sizeof words)) || !words[0]) return status;
+  const int status = device->read(words, device->status_address, sizeof words);
+  if (status || !words[0]) return status;
   device->call.detail[0] = words[2], device->call.detail[1] = words[3];
   return faults[words[1]];
+}
+
+static __attribute__((unused)) int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
+  tf_device_call *device = (tf_device_call *)call;
+  const int status = tf_device_fault(device);
+  return status ? status : device->read(to, (int64_t)from, bytes);
+}
+
+int tf_run_on_device(tf_device_call *device) {
+  device->call.parallel_for = tf_on_device;
+  const int status = tf_run(&device->call);
+  return status ? status : tf_device_fault(device);
 }

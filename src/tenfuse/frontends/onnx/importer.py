@@ -80,7 +80,23 @@ def _build(
     constants: Mapping[str, ArrayLike],
     general: bool,
 ) -> Graph | Problems:
-    graph, builder = file.proto.graph, Builder(general=general)
+    """Branches and sizes are left to run time, unless the model then cannot be compiled."""
+    builder = Builder(general=general)
+    result = _build_with(builder, file, shapes, outputs, constants)
+    if isinstance(result, Problems) and builder.could_specialize:
+        builder = Builder(general=general, specialize=True)
+        return _build_with(builder, file, shapes, outputs, constants)
+    return result
+
+
+def _build_with(
+    builder: Builder,
+    file: ModelFile,
+    shapes: ports.Shapes,
+    outputs: Sequence[str] | None,
+    constants: Mapping[str, ArrayLike],
+) -> Graph | Problems:
+    graph = file.proto.graph
     if not file.proto.opset_import:
         raise ModelError(
             f"{file.name} names no opset, so it is cut off or damaged. Fetch it again."
@@ -93,6 +109,8 @@ def _build(
     values = translator.run(graph.node, scope, wanted)
     if values is None:
         return translator.problems
+    for name in shapes.keys() - {port.name for port in graph.input}:
+        ports.declare_computed(name, scope.names.get(name), shapes[name])
     results: dict[str, Tensor] = {}
     for name, value in zip(wanted, values, strict=True):
         if isinstance(value, TensorList):
@@ -112,7 +130,8 @@ def _add_inputs(
     graph, builder, names = translator.file.proto.graph, translator.builder, scope.names
     listed = {port.name: port for port in graph.input}
     in_order = sorted(listed, key=lambda name: name in names)
-    ports.require_names("shapes=", shapes, in_order)
+    computed = {name for node in graph.node for name in node.output} - listed.keys()
+    ports.require_names("shapes=", (name for name in shapes if name not in computed), in_order)
     ports.require_names("constants=", constants, in_order)
     dims = ports.input_dims(graph.input, shapes)
     read = needed_nodes(graph.node, only_for, listed)[1] if only_for else listed

@@ -13,6 +13,7 @@ from tenfuse.dtypes import Array, DType
 from tenfuse.errors import InputError, UnsupportedError
 from tenfuse.frontends.builder import DimSpec
 from tenfuse.frontends.onnx.registry import element_type
+from tenfuse.frontends.tensor import Tensor
 from tenfuse.options import Dim
 
 Shapes = Mapping[str, Sequence[DimSpec]]
@@ -50,6 +51,8 @@ def input_dims(
     dims = {port.name: declared_dims(port) for port in ports}
     renamed: dict[DimSpec, DimSpec] = {}
     for name, given in shapes.items():
+        if name not in dims:  # a value that the model computes
+            continue
         declared, dims[name] = dims[name], (specs := _checked(name, given))
         if declared is None:
             continue
@@ -71,6 +74,22 @@ def input_dims(
             listed = listed if name in shapes else [renamed.get(dim, dim) for dim in listed]
             dims[name] = [described.get(dim, dim) for dim in listed]
     return dims
+
+
+def declare_computed(name: str, value: object, given: Sequence[DimSpec]) -> None:
+    """What `shapes=` says of a value that is no input: a `Dim` for each size that it bounds."""
+    specs = _checked(name, given)
+    if not isinstance(value, Tensor) or value.rank != len(specs):
+        raise InputError(f"shapes= gives {specs} for {name!r}, which is unused or of another rank")
+    for axis, (size, spec) in enumerate(zip(value.shape, specs, strict=True)):
+        place = f"axis {axis} of {name!r}"
+        if isinstance(spec, Dim) and size.variable and value.builder.is_computed(size):
+            value.builder.declare(size, spec, place)
+        elif spec is not None and spec != size.value:
+            raise InputError(
+                f"shapes= gives {spec!r} for {place}. Beside the inputs, only a size that is read "
+                "as the model runs, such as NonZero's count, takes a Dim. Give None for the others"
+            )
 
 
 def constant_input(port: onnx.ValueInfoProto, given: ArrayLike) -> Array:

@@ -23,6 +23,7 @@ from tenfuse.runtime.blocks import address
 from tenfuse.runtime.executable import Call, Executable, Resources
 from tenfuse.runtime.gpu.device import Arena, Device, Memory, open_device
 from tenfuse.runtime.gpu.session import DeviceCall, Run, Session
+from tenfuse.runtime.ledger import Ledger
 
 # A warp's loads are coalesced best from such a boundary on.
 _ALIGNMENT = 256
@@ -59,6 +60,8 @@ class GpuExecutable(Executable):
             inputs = [self._input(device, feeds[port.name], port) for port in artifact.inputs]
             shapes = tuple(tuple(x.shape) for x in inputs)
             plan = self._plans.get(shapes) or self._admit(shapes)
+            if self._open_ended:
+                return self._fill(out, self._call_open_ended(device, plan, inputs, seconds))
             stay = not all(isinstance(x, np.ndarray) for x in inputs)
             outputs: list[Any] = []
             for port, (name, shape, dtype, *_) in zip(artifact.outputs, plan.outputs, strict=True):
@@ -71,6 +74,29 @@ class GpuExecutable(Executable):
             self._call(device, plan.dims, plan.workspace_bytes, inputs, outputs, seconds)
         return {x.name: out.get(x.name, y) for x, y in zip(artifact.outputs, outputs, strict=True)}
 
+    def _call_open_ended(
+        self, device: Device, plan: Any, inputs: Sequence[Any], seconds: list[float] | None
+    ) -> dict[str, Array]:
+        """The results are NumPy arrays, wherever the inputs are."""
+        ledger = Ledger(self.artifact, self._workspaces, plan.workspace_bytes)
+        outputs = {name: _empty(shape, dtype) for name, shape, dtype, *_ in plan.outputs}
+        while True:
+            size, times = ledger.workspace_bytes, None if seconds is None else list[float]()
+            try:
+                self._call(device, plan.dims, size, inputs, [*outputs.values()], times, ledger)
+                break
+            except InputError:
+                if not ledger.grow():
+                    raise
+        workspace = self._session.memory(device, Arena.WORKSPACE, size)
+        for port, offset, shape in ledger.outputs():
+            outputs[port.name] = array = _empty(shape, port.dtype)
+            if array.size:
+                device.read(workspace, offset, array.reshape(-1).view(np.uint8))
+        if seconds is not None and times:
+            seconds += times
+        return outputs
+
     def _call(
         self,
         device: Device,
@@ -79,6 +105,7 @@ class GpuExecutable(Executable):
         inputs: Sequence[Any],
         outputs: Sequence[Any],
         seconds: list[float] | None,
+        ledger: Ledger | None = None,
     ) -> None:
         """An input or output is a NumPy array, which is copied, or a view of device memory."""
         loaded = self._loaded = self._loaded or self._load(device)
@@ -97,7 +124,8 @@ class GpuExecutable(Executable):
             [
                 ports.address + offset if isinstance(x, np.ndarray) else x.ptr
                 for x, offset in zip(tensors, offsets, strict=True)
-            ],
+            ]
+            + [ledger.address if ledger else 0],
             np.uintp,
         )
         starts = address(places[1:]), address(places) + places.itemsize * (1 + len(inputs))

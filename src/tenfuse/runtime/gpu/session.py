@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ class Run:
         call.enqueue = _Enqueue(self._catching(self._enqueue))
         call.read = _Read(self._catching(self._read))
         if self.seconds is not None:
-            call.launched, self._since = _Launched(self._catching(self._time)), time.perf_counter()
+            timing = self._catching(partial(self._time, call.call.detail))
+            call.launched, self._since = _Launched(timing), time.perf_counter()
         status = host(ctypes.byref(call))
         if self._errors:
             raise self._errors.pop()
@@ -101,11 +103,13 @@ class Run:
         kernel, threads = self.kernels[number]
         self.device.launch(kernel, groups, threads, shared_bytes, words[:count], self.arenas)
 
-    def _time(self) -> None:
+    def _time(self, detail: Any) -> None:
         assert self.seconds is not None
         self.device.finish()
         start, self._since = self._since, time.perf_counter()
-        self.seconds.append(self._since - start)
+        number = (detail[0] or len(self.seconds) + 1) - 1  # as in pool.c
+        self.seconds += [0.0] * (number + 1 - len(self.seconds))
+        self.seconds[number] += self._since - start
 
     def _read(self, to: Any, address: int, size: int) -> None:
         memory = next(x for x in self.arenas if 0 <= address - x.address < x.size)

@@ -40,7 +40,8 @@ def constant(
 @operator("ConstantOfShape", since=9)
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = shape.builder.constant(np.zeros((), np.float32) if value is None else value)
-    return views.broadcast_to(views.reshape(fill, ()), known.sizes(shape, "the shape"))
+    dims = known.sizes(shape, "the shape", natural=True)
+    return views.broadcast_to(views.reshape(fill, ()), dims)
 
 
 @operator("Shape")
@@ -92,15 +93,25 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Index:
     builder = start.builder
     if known.value(delta) == 0:
         raise builder.error("the step of a range cannot be 0")
-    if not start.dtype.is_float:
+    what, whole = "the length of a range", not start.dtype.is_float
+    if whole and not known.is_computed(delta):
         step = known.integer(delta, "the step")
-        span = known.size(limit - start if step > 0 else start - limit, "the length of a range")
-        count = expr.ceil_divide(span, abs(step))
-    elif all(known.value(x) is not None for x in (start, limit, delta)):
+        start, limit = (cast(x, DType.INT64) for x in (start, limit))
+        span = known.count(limit - start if step > 0 else start - limit, what)
+        return expr.ceil_divide(span, abs(step))
+    if all(known.value(x) is not None for x in (start, limit, delta)):
         # ONNX Runtime and NumPy both divide in double precision.
         first, last, stride = (known.number(x, "a bound") for x in (start, limit, delta))
-        count = expr.constant(math.ceil((last - first) / stride))
-    else:
-        steps = elementwise(Op.CEIL, (limit - start) / delta)
-        count = known.size(cast(steps, DType.INT64), "the length of a range")
-    return count if builder.usually_at_most(0, count) else expr.maximum(count, 0)
+        return expr.constant(max(math.ceil((last - first) / stride), 0))
+    if known.value(delta) is None:
+        moves = known.count(cast(elementwise(Op.NE, delta, 0), DType.INT64), "the step")
+        builder.require(expr.less(0, moves), "the step of a range cannot be 0")
+    if whole:
+        span, delta = cast(limit, DType.INT64) - cast(start, DType.INT64), cast(delta, DType.INT64)
+        span, stride_size = where(delta < 0, -span, span), elementwise(Op.ABS, delta)
+        return known.count(where(span > 0, (span - 1) / stride_size + 1, 0), what)
+    steps = elementwise(Op.CEIL, (limit - start) / delta)
+    if known.value(delta) != 1 and known.is_computed(cast(steps, DType.INT64)):
+        first_wide, last_wide, step_wide = (cast(x, DType.FLOAT64) for x in (start, limit, delta))
+        steps = elementwise(Op.CEIL, (last_wide - first_wide) / step_wide)
+    return known.count(cast(steps, DType.INT64), what)

@@ -1,13 +1,12 @@
-"""RNN, GRU and LSTM. A sequence of a small, fixed length is unrolled."""
+"""RNN, GRU and LSTM. A sequence of a small, fixed length is unrolled, and any other is a loop."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenfuse.errors import UnsupportedError
-from tenfuse.expr import Size
-from tenfuse.frontends import known, views
+from tenfuse.expr import Index, Size
+from tenfuse.frontends import control, views
 from tenfuse.frontends.composites import activations as functions
 from tenfuse.frontends.composites import recurrent
 from tenfuse.frontends.composites.indexing import select
@@ -20,7 +19,7 @@ from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, concat, contract, where
 from tenfuse.frontends.tensor import Tensor
 
-MAX_UNROLLED = 32
+MAX_UNROLLED = 4
 
 _SIZES = "hidden_size is {}, but the weights are for {}"
 
@@ -112,11 +111,29 @@ def recurrent_layer(
 def _run(
     cell: Cell, gates: Tensor, state: State, lengths: Tensor | None, reverse: bool
 ) -> tuple[Tensor, State]:
-    steps = known.fixed(gates.builder, gates.shape[0], "the length of a sequence")
-    if steps > MAX_UNROLLED:
-        message = f"a sequence of {steps} steps is longer than the limit of {MAX_UNROLLED}"
-        raise UnsupportedError(gates.builder.blame(message))
-    return recurrent.unroll(cell, gates, state, lengths, range(steps)[:: -1 if reverse else 1])
+    count = gates.shape[0]
+    if count.value is not None and count.value <= MAX_UNROLLED:
+        steps = range(count.value)[:: -1 if reverse else 1]
+        return recurrent.unroll(cell, gates, state, lengths, steps)
+
+    def step(
+        iteration: Index, before: Sequence[Tensor], rows: Sequence[Tensor]
+    ) -> tuple[State, State]:
+        time = count - 1 - iteration if reverse else iteration
+        active = None if lengths is None else lengths > time
+        output, after = recurrent.advance(cell, rows[0], tuple(before), active)
+        return after, (output,)
+
+    last, (output,) = control.loop(
+        gates.builder,
+        count,
+        step,
+        state,
+        [gates],
+        taken_backwards=[reverse],
+        given_backwards=[reverse],
+    )
+    return output, tuple(last)
 
 
 def _clipped(function: Activation, limit: float | None) -> Activation:

@@ -87,4 +87,4 @@ def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, Te
 def top_k(
     x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    return reductions.top_k(x, known.size(k, "k"), axis, largest=bool(largest))
+    return reductions.top_k(x, known.size(k, "k", natural=True), axis, largest=bool(largest))

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.expr import ONE, ZERO, Index, Size
+from tenfuse.dtypes import DType
+from tenfuse.expr import ONE, ZERO, Index, Op, Size
 from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.composites import shaping
 from tenfuse.frontends.composites.indexing import pad_from_itself, triangle
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.onnx.values import Value
-from tenfuse.frontends.primitives import concat
+from tenfuse.frontends.primitives import cast, concat, elementwise, reduce, where
 from tenfuse.frontends.tensor import Tensor
 
 
@@ -27,6 +28,8 @@ def identity(x: Value) -> Value:
 
 @operator("Reshape", since=5)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    if known.is_computed(shape):
+        return shaping.reshape_inferring(x, _computed_shape(x, shape, bool(allowzero)))
     dims = known.sizes(shape, "the new shape")
     for axis, dim in enumerate(() if allowzero else dims):
         if dim is ZERO:
@@ -65,13 +68,13 @@ def transpose(x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
 
 @operator("Expand", since=8)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    dims = [views.natural(x.builder, dim) for dim in known.sizes(shape, "the new shape")]
+    dims = [views.natural(x.builder, dim) for dim in known.sizes(shape, "the shape", natural=True)]
     return views.broadcast_to(x, views.broadcast_shape(x.builder, x.shape, dims))
 
 
 @operator("Tile", since=6)
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    return shaping.tile(x, known.sizes(repeats, "the repeats"))
+    return shaping.tile(x, known.sizes(repeats, "the repeats", natural=True))
 
 
 @operator("Concat", since=4)
@@ -91,7 +94,7 @@ def split_axis(
     split: Sequence[Size] = (),
     num_outputs: int | None = None,
 ) -> list[Tensor]:
-    split = split if lengths is None else known.sizes(lengths, "the lengths of the parts")
+    split = split if lengths is None else known.sizes(lengths, "the lengths", natural=True)
     size, count = x.shape[views.axis_of(x, axis)], call.outputs
     if (len(split) or num_outputs or count) != count:
         raise x.builder.error(f"there are {count} outputs for {len(split) or num_outputs} parts")
@@ -175,6 +178,23 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     x = views.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
     x = views.transpose(x, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return views.reshape(x, (batch, channels * blocksize**2, rows, columns))
+
+
+def _computed_shape(x: Tensor, shape: Tensor, allowzero: bool) -> list[Index]:
+    """The model itself works out what a 0 or a -1 stands for, so that only sizes are read."""
+    builder, given = x.builder, known.some_sizes(shape)
+    old = builder.sizes([*x.shape, *[ZERO] * len(given)][: len(given)])
+    dims = cast(views.reshape(shape, [len(given)]), DType.INT64)
+    dims = dims if allowzero else where(elementwise(Op.EQ, dims, 0), old, dims)
+    is_open = elementwise(Op.EQ, dims, -1)
+    others = reduce(Op.MUL, where(is_open, 1, dims), [0])
+    inferred = elementwise(Op.DIV, expr.product(x.shape), others)
+    alone = reduce(Op.ADD, cast(is_open, DType.INT64), [0]) < 2
+    read = known.sizes(where(is_open & alone, inferred, dims), "the new shape", natural=True)
+    return [
+        size if size is not None and (expr.at_most(1, size) or size.value == -1) else other
+        for size, other in zip(given, read, strict=True)
+    ]
 
 
 def _is_one(builder: Builder, size: Index) -> bool:

@@ -1,0 +1,204 @@
+"""Branches and loops, from functions that build their arms and bodies.
+
+    (total,), () = loop(builder, n, lambda i, carried, rows: ([carried[0] + rows[0]], []), [zero], [x])
+
+A function may use any tensor from outside, and may be called more than once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tenfuse import expr
+from tenfuse.dtypes import DType
+from tenfuse.errors import ModelError, UnsupportedError
+from tenfuse.expr import ZERO, Index, Shape
+from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Builder, Region
+from tenfuse.frontends.computed_sizes import read_sizes
+from tenfuse.frontends.tensor import Tensor
+from tenfuse.ir import control
+from tenfuse.ir import graph as g
+from tenfuse.ir.signature import Check
+
+Tensors = Sequence[Tensor]
+# (iteration, carried values, rows taken) -> (next carried values, rows given)
+Body = Callable[[Index, Tensors, Tensors], tuple[Tensors, Tensors]]
+
+
+def branch(condition: Tensor, *arms: Callable[[], Tensors]) -> list[Tensor]:
+    """An arm that contradicts the shapes at hand fails only the calls that take it."""
+    builder = condition.builder
+    condition = _condition(condition)
+    test = None if (sizes := known.symbolic(condition)) is None else sizes.item()
+    built: list[Region | ModelError] = []
+    for arm in arms:
+        try:
+            built.append(builder.region([], lambda arm=arm: arm()))  # type: ignore[misc]
+        except ModelError as error:
+            built.append(error)
+    valid = next((x for x in built if isinstance(x, Region)), None)
+    if valid is None:
+        raise built[0]  # type: ignore[misc]
+    regions = [x if isinstance(x, Region) else _failing(builder, valid, x) for x in built]
+    first, second = (region.graph.results for region in regions)
+    if [(x.dtype, len(x.shape)) for x in first] != [(x.dtype, len(x.shape)) for x in second]:
+        raise UnsupportedError(builder.blame("the arms give results of different types or ranks"))
+    inner = frozenset().union(*(region.symbols for region in regions))
+    shapes, open_axes = [], []
+    for position, (a, b) in enumerate(zip(first, second, strict=True)):
+        shape = []
+        for axis, (one, other) in enumerate(zip(a.shape, b.shape, strict=True)):
+            if inner.isdisjoint(one.variables | other.variables) and (
+                one is other or test is not None
+            ):
+                shape.append(one if one is other else expr.select(test, one, other))
+            else:
+                open_axes.append(control.Axis(builder.computed_size(), position, axis))
+                shape.append(open_axes[-1].symbol.index)
+        shapes.append((a.dtype, tuple(shape)))
+    operands = [condition] if test is None else []
+    operands += [x for region in regions for x in region.captures]
+    primitive = control.Branch(test, tuple(x.graph for x in regions), tuple(open_axes))
+    return _results(builder, primitive, operands, shapes)
+
+
+def loop(
+    builder: Builder,
+    count: Index,
+    body: Body,
+    initial: Tensors,
+    taken: Tensors = (),
+    *,
+    taken_backwards: Sequence[bool] = (),
+    given_backwards: Sequence[bool] = (),
+    conditional: bool = False,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The last carried values, and the given rows stacked. Each of `taken` has `count` rows.
+
+    A `conditional` loop also ends once its first carried value, a scalar, is false. If it gives
+    rows it runs twice: first only as much as it takes to count them, then to fill them in.
+    """
+    message = "a loop of {} steps cannot go over {} rows"
+    taken = [views.conform(x, 0, count, message) for x in taken]
+    iteration, varying, carried = builder.computed_size(), list[control.Axis](), len(initial)
+
+    def build(*parameters: Tensor) -> Tensors:
+        following, rows = body(iteration.index, parameters[:carried], parameters[carried:])
+        if [(x.dtype, x.rank) for x in following] != [(x.dtype, x.rank) for x in initial]:
+            raise UnsupportedError(builder.blame("a carried value changes its type or its rank"))
+        return [*following, *rows]
+
+    while True:
+        types = [(x.dtype, _with_symbols(x.shape, n, varying)) for n, x in enumerate(initial)]
+        stream = next(builder.streams)
+        region = builder.region([*types, *((x.dtype, x.shape[1:]) for x in taken)], build)
+        if next(builder.streams) != stream + 1:
+            raise UnsupportedError(builder.blame("a loop cannot draw random numbers"))
+        builder.streams = iter(range(stream, 1 << 62))
+        graph, changing = region.graph, {(x.position, x.axis) for x in varying}
+        more = [
+            (n, axis)
+            for n in range(carried)
+            for axis, dim in enumerate(graph.results[n].shape)
+            if dim is not graph.signature.inputs[n].shape[axis] and (n, axis) not in changing
+        ]
+        if not more:
+            break
+        varying += [control.Axis(builder.computed_size(), *place) for place in more]
+
+    rows, inner = (
+        graph.results[carried:],
+        {iteration, *region.symbols, *(x.symbol for x in varying)},
+    )
+    if any(not inner.isdisjoint(dim.variables) for row in rows for dim in row.shape):
+        raise UnsupportedError(builder.blame("the shape of a scan output depends on the iteration"))
+    primitive = control.Loop(
+        graph,
+        count,
+        iteration,
+        conditional,
+        carried,
+        tuple(taken_backwards) or (False,) * len(taken),
+        tuple(given_backwards) or (False,) * len(rows),
+        tuple(varying),
+        (),
+    )
+    operands = [*initial, *taken, *region.captures]
+    if conditional and rows:
+        count = _count_iterations(builder, primitive, operands)
+        primitive = replace(primitive, count=count, conditional=False)
+    primitive = _opened(builder, primitive)
+    shapes = [
+        (x.dtype, _with_symbols(x.shape, n, primitive.open_axes)) for n, x in enumerate(initial)
+    ]
+    # The body's checks do not hold if it never runs.
+    shapes += [(x.dtype, (count, *(expr.maximum(dim, 0) for dim in x.shape))) for x in rows]
+    results = _results(builder, primitive, operands, shapes)
+    return results[:carried], results[carried:]
+
+
+def _count_iterations(builder: Builder, loop: control.Loop, operands: Tensors) -> Index:
+    """By the same loop with one more carried value, and none of its rows."""
+    body, at = loop.body, loop.carried
+    reached = g.Node(g.Sizes((loop.iteration.index + 1,)), (), DType.INT64, (), None)
+    new: dict[g.Node, g.Node] = {}
+    for node in body.nodes:
+        primitive = node.primitive
+        if isinstance(primitive, g.Input) and primitive.position >= at:
+            primitive = g.Input(primitive.position + 1)
+        new[node] = replace(
+            node, primitive=primitive, operands=tuple(map(new.__getitem__, node.operands))
+        )
+    inputs, outputs = body.signature.inputs, body.signature.outputs
+    port = replace(outputs[0], dtype=DType.INT64)
+    signature = replace(
+        body.signature, inputs=(*inputs[:at], port, *inputs[at:]), outputs=(*outputs[:at], port)
+    )
+    counting = g.Graph(
+        signature, (*new.values(), reached), (*(new[x] for x in body.results[:at]), reached)
+    )
+    loop = _opened(builder, replace(loop, body=counting, carried=at + 1, given=()))
+    node = builder.add(loop, [*operands[:at], builder.sizes(0), *operands[at:]], DType.BOOL, ())
+    return read_sizes(builder.add(g.Result(at), [node], DType.INT64, ()))[0]
+
+
+def _opened(builder: Builder, loop: control.Loop) -> control.Loop:
+    axes = tuple(replace(x, symbol=builder.computed_size()) for x in loop.varying)
+    return replace(loop, open_axes=axes)
+
+
+def _condition(x: Tensor) -> Tensor:
+    if x.dtype is not DType.BOOL:
+        raise x.builder.error(f"the condition must be a bool, not {x.dtype.numpy}")
+    return views.reshape(x, ())
+
+
+def _failing(builder: Builder, like: Region, error: ModelError) -> Region:
+    def zeros() -> Tensors:
+        return [
+            views.broadcast_to(
+                builder.constant(0, x.dtype),
+                [dim if like.symbols.isdisjoint(dim.variables) else ZERO for dim in x.shape],
+            )
+            for x in like.graph.results
+        ]
+
+    region = builder.region([], zeros)
+    # The contradiction may lie in what was assumed.
+    check = Check(ZERO, str(error), (), assumption=not builder.general)
+    signature = replace(region.graph.signature, checks=(check,))
+    return replace(region, graph=replace(region.graph, signature=signature))
+
+
+def _with_symbols(shape: Shape, position: int, axes: Sequence[control.Axis]) -> Shape:
+    symbols = {x.axis: x.symbol.index for x in axes if x.position == position}
+    return tuple(symbols.get(axis, dim) for axis, dim in enumerate(shape))
+
+
+def _results(
+    builder: Builder, primitive: g.Control, operands: Tensors, types: Sequence[tuple[DType, Shape]]
+) -> list[Tensor]:
+    node = builder.add(primitive, operands, DType.BOOL, ())
+    return [builder.add(g.Result(n), [node], *kind) for n, kind in enumerate(types)]

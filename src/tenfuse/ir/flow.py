@@ -1,0 +1,204 @@
+"""The host program of a model with branches, loops, or sizes that depend on values.
+
+    run part 0: v0 -> v2;  if v2 { run part 1: v0 -> v1 } else { run part 2: v0 -> v1 }
+
+A part is a straight-line graph. What passes between parts is a value, dense and row-major, which
+goes by its number. The first values are the model's inputs, and the next its outputs.
+
+The workspace is a stack. A stretch puts its slots on it once their sizes are known, and each of
+its steps works above those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tenfuse.dtypes import Array
+from tenfuse.expr import Index, Var
+from tenfuse.ir.graph import Graph
+from tenfuse.ir.loops import Kernel, Loops
+from tenfuse.ir.signature import Check, Signature, expect
+
+Assignments = tuple[tuple[Var, Index], ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    part: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Read:
+    """Gives each symbol an element of the value."""
+
+    value: int
+    symbols: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class Choose:
+    """`condition` is a test, or a value to read. An arm ends by making its `assignments`.
+
+    If there are any, the arm has found room for the results itself, and leaves it on the stack.
+    """
+
+    condition: Index | int
+    arms: tuple[Routine, ...]
+    assignments: tuple[Assignments, ...]
+    source: int | None
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The body reads `current` and writes `following`. `size` is that of `current`, in bytes."""
+
+    initial: int
+    current: int
+    following: int
+    result: int
+    spare: int
+    size: Index
+
+
+@dataclass(frozen=True)
+class Row:
+    """In each iteration, `row` is the next `size` bytes of `whole`."""
+
+    whole: int
+    row: int
+    size: Index
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The carried values take turns in `result` and `spare`. `copy` moves them if they end amiss.
+
+    Where their sizes change, symbols are assigned at the `start`, after `each` iteration and at the
+    `end`. The body then finds room for them itself, and `copy` moves them out of its way.
+    """
+
+    body: Routine
+    count: Index
+    iteration: Var
+    conditional: bool
+    carried: tuple[Carried, ...]
+    rows: tuple[Row, ...]
+    copy: Run | None
+    start: Assignments
+    each: Assignments
+    end: Assignments
+    source: int | None
+
+
+Step = Run | Read | Choose | Repeat
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for values that are never alive together, each with its size in bytes."""
+
+    members: tuple[tuple[int, Index], ...]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steps of which only the last may define a symbol. The checks come first."""
+
+    checks: tuple[Check, ...]
+    slots: tuple[Slot, ...]
+    steps: tuple[Step, ...]
+
+
+Routine = tuple[Stretch, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """The checks of `signature` need only the inputs' shapes. `open_outputs` lie on the stack."""
+
+    signature: Signature
+    parts: tuple[Graph, ...]
+    main: Routine
+    values: int
+    open_outputs: tuple[int, ...]
+
+    def __str__(self) -> str:
+        parts = (f"part {number}:\n{part}" for number, part in enumerate(self.parts))
+        return "\n".join([*map(str, self.main), *parts])
+
+    def verify(self) -> None:
+        for part in self.parts:
+            part.verify()
+        given = {symbol.var for symbol in self.signature.symbols if not symbol.computed}
+        self._verify_symbols(self.main, given)
+
+    def _verify_symbols(self, routine: Routine, outer: set[Var]) -> None:
+        known = set(outer)
+        for stretch in routine:
+            sizes = [size for slot in stretch.slots for _, size in slot.members]
+            for size in (*sizes, *(check.test for check in stretch.checks)):
+                expect(size.variables <= known, "a stretch uses a size before it is known")
+            for step in stretch.steps:
+                if isinstance(step, Run):
+                    used = self.parts[step.part].signature.typical
+                    expect(known.issuperset(used), "a part uses a size before it is known")
+                own = [step.iteration, *dict(step.start)] if isinstance(step, Repeat) else []
+                for inner in routines(step):
+                    self._verify_symbols(inner, known.union(own))
+                known.update(defined(step))
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """A flow with the loops of its parts, whose kernels have distinct names."""
+
+    flow: Flow
+    parts: tuple[Loops, ...]
+
+    @staticmethod
+    def of(flow: Flow, parts: Sequence[Loops]) -> Linked:
+        renamed = []
+        for number, part in enumerate(parts):
+            kernels = {x: replace(x, name=f"p{number}_{x.name}") for x in part.kernels}
+            launches = tuple(replace(x, kernel=kernels[x.kernel]) for x in part.launches)
+            renamed.append(replace(part, launches=launches))
+        return Linked(flow, tuple(renamed))
+
+    @property
+    def signature(self) -> Signature:
+        return self.flow.signature
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(kernel for part in self.parts for kernel in part.kernels)
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        parts = enumerate(self.parts)
+        return {f"p{n}_{name}": x for n, part in parts for name, x in part.weights.items()}
+
+
+def routines(step: Step) -> tuple[Routine, ...]:
+    if isinstance(step, Choose):
+        return step.arms
+    return (step.body,) if isinstance(step, Repeat) else ()
+
+
+def defined(step: Step) -> tuple[Var, ...]:
+    """The symbols that are known after the step."""
+    if isinstance(step, Choose | Repeat):
+        return tuple(dict(step.end if isinstance(step, Repeat) else step.assignments[0]))
+    return step.symbols if isinstance(step, Read) else ()
+
+
+def stretches(routine: Routine) -> Iterator[Stretch]:
+    """Nested ones too."""
+    for stretch in routine:
+        yield stretch
+        for step in stretch.steps:
+            for inner in routines(step):
+                yield from stretches(inner)

@@ -1,0 +1,322 @@
+"""Cut a graph at its branches, loops and run-time sizes, into parts that are straight lines.
+
+    a = f(x); b = If(c, ...); y = g(a, b)   ->   run [f];  choose;  run [g]
+
+Each part then goes through the passes like any model. Views and constants are repeated in the parts
+that read them. A result is written straight to where it is wanted, if that has room by then.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tenfuse import expr
+from tenfuse.dtypes import DType
+from tenfuse.expr import ZERO, Index, Shape
+from tenfuse.ir import control, flow
+from tenfuse.ir import graph as g
+from tenfuse.ir.signature import Check, Port, Signature
+
+_TOO_LARGE = "a size that the model computes calls for more bytes than any machine has"
+
+
+def split_graph(graph: g.Graph) -> flow.Flow:
+    signature, program = graph.signature, _Program(graph.signature)
+    inputs = [next(program.values) for _ in signature.inputs]
+    outputs = {n: next(program.values) for n in range(len(signature.outputs))}
+    late = [n for n, x in enumerate(signature.outputs) if program.is_computed(*x.shape)]
+    early = tuple(x for x in signature.checks if not program.is_computed(x.test, *x.details))
+    rest = replace(signature, checks=tuple(x for x in signature.checks if x not in early))
+    placed = {value for n, value in outputs.items() if n not in late}
+    main = _Splitter(program, replace(graph, signature=rest), inputs, outputs, placed).routine
+    parts, count = tuple(program.parts), next(program.values)
+    return flow.Flow(replace(signature, checks=early), parts, main, count, tuple(late))
+
+
+class _Program:
+    def __init__(self, signature: Signature) -> None:
+        self.signature, self.values = signature, itertools.count()
+        self.parts: list[g.Graph] = []
+        self._computed = {symbol.var for symbol in signature.symbols if symbol.computed}
+
+    def is_computed(self, *sizes: Index) -> bool:
+        return any(not self._computed.isdisjoint(size.variables) for size in sizes)
+
+    def add_part(self, nodes: Sequence[g.Node], results: Sequence[g.Node]) -> int:
+        """A last input, empty and never read, has the symbols for dims: a part is a whole model."""
+        used = {var for node in nodes for size in control.sizes_of(node) for var in size.variables}
+        symbols = tuple(x for x in self.signature.symbols if x.var in used)
+        inputs = [node for node in nodes if isinstance(node.primitive, g.Input)]
+        sizes = Port("sizes", DType.BOOL, (ZERO, *(symbol.var.index for symbol in symbols)))
+        signature = Signature(
+            (*(Port(f"in{n}", x.dtype, x.shape) for n, x in enumerate(inputs)), sizes),
+            tuple(Port(f"out{n}", x.dtype, x.shape) for n, x in enumerate(results)),
+            symbols,
+            (),
+            self.signature.sources,
+        )
+        self.parts.append(g.Graph(signature, tuple(nodes), tuple(results)))
+        return len(self.parts) - 1
+
+    def copy(self, ports: Sequence[Port], origins: list[int], targets: list[int]) -> flow.Run:
+        nodes = [g.Node(g.Input(n), (), x.dtype, x.shape, None) for n, x in enumerate(ports)]
+        return flow.Run(self.add_part(nodes, nodes), tuple(origins), tuple(targets))
+
+
+class _Splitter:
+    """Makes the `routine` that writes a graph's results to `targets`, given by position.
+
+    It finds room for the targets that are not `placed`. Phase k is the nodes before cut k.
+    """
+
+    def __init__(
+        self,
+        program: _Program,
+        graph: g.Graph,
+        inputs: Sequence[int],
+        targets: Mapping[int, int],
+        placed: set[int],
+    ) -> None:
+        self.program, self.inputs = program, inputs
+        self.nodes = g.needed(graph.nodes, tuple(graph.results[n] for n in targets))
+        self.free = control.free_nodes(self.nodes)
+        self.cuts = [node for node in self.nodes if isinstance(node.primitive, g.Control)]
+        counts = itertools.accumulate(isinstance(x.primitive, g.Control) for x in self.nodes)
+        self.phase = dict(zip(self.nodes, counts, strict=True))
+        self.order = {node: position for position, node in enumerate(self.nodes)}
+        self.exports: list[dict[int, g.Node]] = [{} for _ in range(len(self.cuts) + 1)]
+        self.values: dict[g.Node, int] = {}
+        self.sizes: dict[int, Index] = {}
+        for position, value in targets.items():
+            self._deliver(graph.results[position], value)
+        cuts = [self._cut(node, phase) for phase, node in enumerate(self.cuts)]
+        # Last first, since a part asks earlier ones for what it reads.
+        runs = [self._run(phase) for phase in reversed(range(len(self.exports)))][::-1]
+        steps: list[tuple[flow.Step, Sequence[int]]] = []
+        for run, cut in zip(runs, [*cuts, None], strict=True):
+            steps += [(run, run.inputs + run.outputs)] if run else []
+            steps += [cut] if cut else []
+        own = {value: size for value, size in self.sizes.items() if value not in placed}
+        checks = (*graph.signature.checks, *self._limits())
+        self.routine = _in_stretches(steps, own, set(targets.values()), checks)
+
+    def _limits(self) -> list[Check]:
+        """Even a tensor that is never stored must have indices that fit 64 bits."""
+        counts = dict.fromkeys(expr.product(node.shape) for node in self.nodes)
+        late = (count for count in counts if self.program.is_computed(count))
+        return [Check(expr.less(x, control.LARGEST_SIZE), _TOO_LARGE, (), False) for x in late]
+
+    def _deliver(self, node: g.Node, value: int) -> None:
+        node = _unreshaped(node)
+        cut = node.operands[0].primitive if isinstance(node.primitive, g.Result) else None
+        if isinstance(cut, g.Control) and not cut.defines and node not in self.values:
+            self.values[node], self.sizes[value] = value, _bytes(node.dtype, node.shape)
+        else:
+            self._export(node, self.phase[node], value)
+
+    def _export(self, node: g.Node, phase: int, value: int | None = None) -> int:
+        value = next(self.program.values) if value is None else value
+        self.exports[phase][value], self.sizes[value] = node, _bytes(node.dtype, node.shape)
+        if node not in self.free and not isinstance(node.primitive, g.Input | g.Result):
+            self.values.setdefault(node, value)
+        return value
+
+    def _value(self, node: g.Node, phase: int) -> int:
+        """One that holds the node by the end of `phase`."""
+        node = _unreshaped(node)
+        if isinstance(node.primitive, g.Input):
+            return self.inputs[node.primitive.position]
+        if node in self.values:
+            return self.values[node]
+        return self._export(node, phase if node in self.free else self.phase[node])
+
+    def _readable(self, node: g.Node, phase: int) -> int:
+        """In the workspace, since the host cannot read a caller's memory on every device."""
+        value = next(self.program.values)
+        self.exports[phase][value], self.sizes[value] = node, _bytes(node.dtype, node.shape)
+        return value
+
+    def _run(self, phase: int) -> flow.Run | None:
+        exports = self.exports[phase]
+        if not exports:
+            return None
+
+        def is_given(node: g.Node) -> bool:
+            earlier = self.phase[node] < phase and node not in self.free
+            return earlier or isinstance(node.primitive, g.Input | g.Result)
+
+        found, stack = set(exports.values()), list(exports.values())
+        while stack:
+            if not is_given(node := stack.pop()):
+                stack += set(node.operands) - found
+                found.update(node.operands)
+        new: dict[g.Node, g.Node] = {}
+        inputs: list[int] = []
+        for node in sorted(found, key=self.order.__getitem__):
+            if is_given(node):
+                new[node] = g.Node(g.Input(len(inputs)), (), node.dtype, node.shape, None)
+                inputs.append(self._value(node, phase))
+            else:
+                new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
+        part = self.program.add_part(list(new.values()), [new[x] for x in exports.values()])
+        return flow.Run(part, tuple(inputs), tuple(exports))
+
+    def _cut(self, node: g.Node, phase: int) -> tuple[flow.Step, Sequence[int]]:
+        """The step, and the values of this routine that it touches."""
+        primitive = node.primitive
+        if isinstance(primitive, control.ReadSizes):
+            value = self._readable(node.operands[0], phase)
+            return flow.Read(value, primitive.symbols), [value]
+        assert isinstance(primitive, control.Branch | control.Loop)
+        reads = (
+            primitive.conditional if isinstance(primitive, control.Loop) else primitive.test is None
+        )
+        operands = [
+            self._readable(x, phase) if reads and not n else self._value(x, phase)
+            for n, x in enumerate(node.operands)
+        ]
+        results = {}
+        for result in self.nodes:
+            if isinstance(result.primitive, g.Result) and result.operands[0] is node:
+                if result not in self.values:
+                    self.values[result] = next(self.program.values)
+                results[result.primitive.position] = self.values[result]
+                self.sizes[self.values[result]] = _bytes(result.dtype, result.shape)
+        if isinstance(primitive, control.Loop):
+            loop = self._repeat(node, primitive, operands, results)
+            spares = [value for x in loop.carried for value in (x.result, x.spare)]
+            return loop, [*operands, *results.values(), *spares]
+        return self._choose(node, primitive, operands, results), [*operands, *results.values()]
+
+    def _choose(
+        self, node: g.Node, branch: control.Branch, operands: list[int], results: dict[int, int]
+    ) -> flow.Choose:
+        placed = set() if branch.defines else set(results.values())
+        for value in set(results.values()) - placed:
+            del self.sizes[value]
+        arms = tuple(
+            _Splitter(self.program, arm, operands[branch.operands_of(n)], results, placed).routine
+            for n, arm in enumerate(branch.arms)
+        )
+        assignments = tuple(_measured(branch.open_axes, arm.results) for arm in branch.arms)
+        condition = operands[0] if branch.test is None else branch.test
+        return flow.Choose(condition, arms, assignments, node.source)
+
+    def _repeat(
+        self, node: g.Node, loop: control.Loop, operands: list[int], results: dict[int, int]
+    ) -> flow.Repeat:
+        body, fresh = loop.body, self.program.values
+        ports, inputs, targets = body.signature.inputs, list(operands), dict[int, int]()
+        carried, rows, kept = [], [], _carried_in_use(loop, set(results))
+        for n in kept:
+            inputs[n], targets[n] = next(fresh), next(fresh)
+            homes = results[n] if n in results else next(fresh), next(fresh)
+            size = _bytes(ports[n].dtype, ports[n].shape)
+            carried.append(flow.Carried(operands[n], inputs[n], targets[n], *homes, size))
+            if loop.varying:
+                self.sizes.pop(homes[0], None)
+            else:
+                self.sizes |= dict.fromkeys(homes, _bytes(ports[n].dtype, node.operands[n].shape))
+        for n, reverse in enumerate(loop.taken, loop.carried):
+            inputs[n], size = next(fresh), _bytes(ports[n].dtype, node.operands[n].shape[1:])
+            rows.append(flow.Row(operands[n], inputs[n], size, reverse))
+        for n, reverse in enumerate(loop.given, loop.carried):
+            if n in results:
+                targets[n], size = next(fresh), _bytes(body.results[n].dtype, body.results[n].shape)
+                rows.append(flow.Row(results[n], targets[n], size, reverse))
+        placed = {x for n, x in targets.items() if n >= loop.carried or not loop.varying}
+        routine = _Splitter(self.program, body, inputs, targets, placed).routine
+        # Spelled as outside the body, whose checks do not hold after its last iteration.
+        symbols = {(x.position, x.axis): x.symbol.index for x in loop.varying}
+        outside = [
+            Port(
+                "", x.dtype, tuple(symbols.get((n, axis), dim) for axis, dim in enumerate(x.shape))
+            )
+            for n, x in ((n, node.operands[n]) for n in kept)
+        ]
+        carried = [
+            replace(x, size=_bytes(port.dtype, port.shape))
+            for x, port in zip(carried, outside, strict=True)
+        ]
+        moves = [
+            (x.following, x.current) if loop.varying else (x.current, x.result) for x in carried
+        ]
+        copy = self.program.copy(outside, *map(list, zip(*moves, strict=True))) if moves else None
+        ends = zip(loop.open_axes, loop.varying, strict=True)
+        return flow.Repeat(
+            routine,
+            loop.count,
+            loop.iteration,
+            loop.conditional,
+            tuple(carried),
+            tuple(rows),
+            copy,
+            _measured(loop.varying, node.operands),
+            _measured(loop.varying, body.results),
+            tuple((outer.symbol, inner.symbol.index) for outer, inner in ends),
+            node.source,
+        )
+
+
+def _carried_in_use(loop: control.Loop, wanted: set[int]) -> list[int]:
+    wanted = wanted | ({0} if loop.conditional else set())
+    while True:
+        nodes = g.needed(loop.body.nodes, tuple(loop.body.results[n] for n in wanted))
+        inputs = (x.primitive.position for x in nodes if isinstance(x.primitive, g.Input))
+        if not (more := {n for n in inputs if n < loop.carried} - wanted):
+            return sorted(n for n in wanted if n < loop.carried)
+        wanted |= more
+
+
+def _in_stretches(
+    steps: Sequence[tuple[flow.Step, Sequence[int]]],
+    sizes: Mapping[int, Index],
+    lasting: set[int],
+    checks: Sequence[Check],
+) -> flow.Routine:
+    """Each check comes as early as its symbols allow. Values share slots by first fit."""
+    groups: list[list[int]] = [[]]
+    for time, (step, _) in enumerate(steps):
+        groups[-1].append(time)
+        groups += [[]] if flow.defined(step) else []
+    since = {x: n + 1 for n, xs in enumerate(groups[:-1]) for x in flow.defined(steps[xs[-1]][0])}
+    last = {value: time for time, (_, values) in enumerate(steps) for value in values}
+    last |= dict.fromkeys(lasting, len(steps))
+    waiting, routine = dict(sizes), []
+
+    def stretch_of(check: Check) -> int:
+        variables = (var for size in (check.test, *check.details) for var in size.variables)
+        return max((since.get(var, 0) for var in variables), default=0)
+
+    for number, times in enumerate(groups):
+        slots: list[list[int]] = []
+        for time in times:
+            for value in steps[time][1]:
+                if waiting.pop(value, None) is not None:
+                    if (slot := next((x for x in slots if last[x[-1]] < time), None)) is None:
+                        slots.append(slot := [])
+                    slot.append(value)
+        routine.append(
+            flow.Stretch(
+                tuple(x for x in checks if stretch_of(x) == number and x.test.value != 1),
+                tuple(flow.Slot(tuple((value, sizes[value]) for value in x)) for x in slots),
+                tuple(steps[time][0] for time in times),
+            )
+        )
+    return tuple(routine)
+
+
+def _measured(axes: Sequence[control.Axis], nodes: Sequence[g.Node]) -> flow.Assignments:
+    return tuple((x.symbol, nodes[x.position].shape[x.axis]) for x in axes)
+
+
+def _unreshaped(node: g.Node) -> g.Node:
+    while isinstance(node.primitive, g.Reshape):
+        node = node.operands[0]
+    return node
+
+
+def _bytes(dtype: DType, shape: Shape) -> Index:
+    return expr.product(shape) * dtype.bytes

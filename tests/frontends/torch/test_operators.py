@@ -78,9 +78,9 @@ def compare(operator, sample, dynamic, seen):
 
     compiled = aot_function(function, compiler, decompositions=decompositions(), dynamic=dynamic)
     with evaluated(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        torch.manual_seed(0)
+        torch.manual_seed(42)  # OpInfo's own seed, which it sets in eager but not in a graph.
         expected = function(*(x.clone() for x in tensors.values()))
-        torch.manual_seed(0)
+        torch.manual_seed(42)
         actual = compiled(*(x.clone() for x in tensors.values()))
     tolerance = {"rtol": 1e-4, "atol": 1e-4} if sample_type(sample) is torch.float32 else {}
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
@@ -119,14 +119,15 @@ def direct_cases():
 
     aten, prims = torch.ops.aten, torch.ops.prims
     x, whole = torch.tensor([[1.5, -2, 0], [3, -4.5, 7]]), torch.tensor([[2, 0, 1], [1, 2, 0]])
-    for name in "add sub mul div true_divide fmod remainder copysign eq ne lt le gt ge".split():  # noqa: SIM905
+    for name in "add sub mul div fmod remainder copysign eq ne lt le gt ge".split():  # noqa: SIM905
         yield getattr(aten, name).Scalar, SampleInput(x, -2)
     for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"):
         yield getattr(aten, name).Scalar, SampleInput(whole - 1, 2)
         yield getattr(aten, name).Tensor, SampleInput(whole - 1, whole)
     yield aten.bitwise_left_shift.Tensor_Scalar, SampleInput(whole, 3)
     yield aten.bitwise_right_shift.Tensor_Scalar, SampleInput(-whole, 1)
-    yield aten.true_divide.Tensor, SampleInput(whole, x)
+    statistics = x[0], x[1].abs()
+    yield torch.nn.functional.batch_norm, SampleInput(x, *statistics, *x)
     yield aten.div.Scalar_mode, SampleInput(x, 2, rounding_mode="floor")
     yield aten.pow.Scalar, SampleInput(2, x)
     for exponent in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2):
@@ -151,12 +152,19 @@ def direct_cases():
     yield lambda x: x.index_put([x > 0], torch.tensor(9.0), accumulate=True), SampleInput(x)
 
 
+def resizing_case():
+    from torch.testing._internal.opinfo.core import SampleInput
+
+    sample = SampleInput(torch.randn(2, 3, 4, 5), size=(6, 7), mode="bilinear", align_corners=True)
+    return "interpolate", torch.nn.functional.interpolate, sample, True
+
+
 def test_every_operator_agrees_with_eager():
     from tenfuse.frontends.torch.registry import OPERATORS
 
     direct = ((str(operator), operator, sample, False) for operator, sample in direct_cases())
     seen, failures = set(), []
-    for name, operator, sample, dynamic in (*opinfo_cases(), *direct):
+    for name, operator, sample, dynamic in (*opinfo_cases(), *direct, resizing_case()):
         try:
             reasons = compare(operator, sample, dynamic, seen)
             assert all(any(gap in reason for gap in KNOWN_GAPS) for reason in reasons), reasons

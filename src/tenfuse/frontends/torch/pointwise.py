@@ -71,7 +71,7 @@ _DEFAULTS: dict[str, Callable[..., Tensor]] = {
 }
 _OF_TWO: dict[str, Callable[..., Tensor]] = {
     "mul": _multiply,
-    **dict.fromkeys(("div", "true_divide"), operator.truediv),
+    "div": operator.truediv,
     "fmod": partial(elementwise, Op.REM),
     "remainder": arithmetic.floor_mod,
     "copysign": scalar_math.copy_sign,
@@ -86,6 +86,7 @@ for _name, _function in _DEFAULTS.items():
 for _name, _function in _OF_TWO.items():
     _promoting(_function, *_both(_name))
 _promoting(activations.clip, "clamp.Tensor")
+_promoting(operator.truediv, "true_divide.Tensor")  # Left over from resizing to a free size.
 _promoting(_OF_TWO["__lshift__"], "bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar")
 _promoting(_OF_TWO["__rshift__"], "bitwise_right_shift.Tensor", "bitwise_right_shift.Tensor_Scalar")
 

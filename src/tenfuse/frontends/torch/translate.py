@@ -121,6 +121,8 @@ class Translator:
         if not isinstance(given, Node):
             return given
         if not is_number(given):
+            if given not in self.values:
+                raise UnsupportedError("the size of an operand cannot be expressed")
             return self.values[given]
         if not isinstance(number := value_of(given), SYMBOLIC):
             return number

@@ -1,7 +1,7 @@
 """The policies through the real lowering, scheduler and cost model."""
 
+import cProfile
 import statistics
-import time
 
 import pytest
 from support.toy_stages import every_plan
@@ -10,6 +10,7 @@ from benchmarks.graphs import random_program, transformer
 from benchmarks.policies import excess_over_exact, fuse
 from tenfuse.dtypes import DType
 from tenfuse.expr import Op
+from tenfuse.expr.node import forget
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.primitives import cast, elementwise
 from tenfuse.fusion.greedy import comparable_sizes, ranked_pairs
@@ -89,11 +90,12 @@ def test_search_is_within_a_hundredth_of_exact_where_greedy_is_not():
 
 
 @pytest.mark.slow
-def test_ten_times_the_operators_fuse_in_about_ten_times_the_time():
-    def seconds(layers):
-        program = to_stages(transformer(layers, width=32), Options())
-        start = time.process_time()
-        fuse(program, Options())
-        return time.process_time() - start
+def test_the_work_of_fusing_grows_in_step_with_the_graph():
+    def calls(layers):
+        program, profile = to_stages(transformer(layers, width=32), Options()), cProfile.Profile()
+        forget()
+        profile.runcall(fuse, program, Options())
+        return sum(entry.callcount for entry in profile.getstats())
 
-    assert seconds(455) < 15 * seconds(45)
+    few, more, many = calls(6), calls(24), calls(96)
+    assert many - more < 4 * 1.5 * (more - few)

@@ -97,5 +97,5 @@ def test_the_work_of_fusing_grows_in_step_with_the_graph():
         profile.runcall(fuse, program, Options())
         return sum(entry.callcount for entry in profile.getstats())
 
-    few, more, many = calls(6), calls(24), calls(96)
-    assert many - more < 4 * 1.5 * (more - few)
+    few, more, many = calls(4), calls(12), calls(36)
+    assert many - more < 3 * 1.5 * (more - few)

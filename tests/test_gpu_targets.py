@@ -1,6 +1,7 @@
 """Whole programs on the GPU targets: random graphs, ONNX's operators, the chains and two models."""
 
 from dataclasses import replace
+from itertools import count, islice
 
 import pytest
 from support import gpus, mock_cuda, node_cases
@@ -9,6 +10,7 @@ from support.fuzz import check, random_case
 import tenfuse
 from benchmarks.race import relative_error
 from benchmarks.workloads import GROUPS, WORKLOADS, at, onnx_path
+from tenfuse.expr import product
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -18,9 +20,21 @@ def test_a_random_graph_gives_what_numpy_gives(seed, target):
     check(replace(random_case(seed + 14 * (target == "cuda")), cpu=target))
 
 
+def is_small(case):
+    """Oclgrind interprets each thread's every instruction."""
+    signature = case.graph.signature
+    calls = (signature.bind({name: x.shape for name, x in feeds.items()}) for feeds in case.calls)
+    counts = (product(node.shape).evaluate(sizes) for sizes in calls for node in case.graph.nodes)
+    return case.options.fusion != "measure" and max(counts) <= 4000
+
+
 def test_oclgrind_finds_nothing_in_random_graphs():
-    printed = gpus.under_oclgrind("-m", "support.fuzz", "28", "42", "--target", "opencl")
-    assert printed.splitlines() == ["14 of 14 seeds passed"]
+    seeds = list(islice((seed for seed in count(28) if is_small(random_case(seed))), 16))
+    script = (
+        "from support.fuzz import check, random_case, replace\n"
+        f"for seed in {seeds}: print(seed, flush=True); check(replace(random_case(seed), cpu='opencl'))"
+    )
+    assert gpus.under_oclgrind("-c", script).split() == list(map(str, seeds))
 
 
 def test_every_operator_of_onnx_passes_a_case_on_opencl():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,9 @@ class Artifact:
     device: DeviceCode | None = None
     slicing: Slicing | None = None
     open_outputs: tuple[int, ...] | None = None
+    # The C files by name, which a saved file lacks. For a processor of another family `library`
+    # is empty until it is saved, so that an export needs no cross compiler.
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     def code(self) -> bytes:
         return self.library if isinstance(self.library, bytes) else self.library.read_bytes()

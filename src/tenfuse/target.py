@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -79,6 +79,10 @@ def named_target(name: str) -> Target:
     if name not in _TARGETS:
         raise InputError(f"there is no cpu {name!r}; choose one of {', '.join(_TARGETS)}")
     return _TARGETS[name]
+
+
+def best_first(names: Collection[str]) -> list[str]:
+    return [name for name in _TARGETS if name in names]
 
 
 def runnable_targets() -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tenfuse.cli import bench, check, compile, explain, pack, run, verify
+from tenfuse.cli import bench, check, compile, explain, export, pack, run, verify
 from tenfuse.errors import Error
 
 _MISTAKE = 2
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"tenfuse {version('tenfuse')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, check, explain, verify, bench, compile, pack):
+    for command in (run, check, explain, verify, bench, compile, export, pack):
         command.add_parser(subparsers)
     arguments = parser.parse_args(argv)
     try:

@@ -17,6 +17,11 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
     parser = subparsers.add_parser("compile", help="save a compiled model")
     add_model_flags(parser)
     parser.add_argument("--output", required=True, metavar="FILE.tenfuse", help="the file to write")
+    add_cpu_flag(parser)
+    parser.set_defaults(run=_compile)
+
+
+def add_cpu_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cpu",
         action="append",
@@ -24,7 +29,6 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         help="a kind of processor to build for, or native; may be repeated "
         "(default: x86-64-v3 and x86-64-v4, or armv8-a)",
     )
-    parser.set_defaults(run=_compile)
 
 
 def _compile(arguments: argparse.Namespace) -> None:

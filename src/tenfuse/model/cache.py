@@ -72,7 +72,13 @@ def _write(path: Path, builds: tuple[Build, ...], files_read: dict[str, object])
     if size > MOST_BYTES:
         return
     writer = ArchiveWriter()
-    entries = [build_entry(writer, build) for build in builds]
+    entries = [
+        {
+            **build_entry(writer, build),
+            "sources": {name: writer.add(x.encode()) for name, x in build.artifact.sources.items()},
+        }
+        for build in builds
+    ]
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # A reader maps an entry as soon as it finds it, so none needs a period of grace.
     evict(path.parent, ".tenfuse", MOST_BYTES - size, grace_seconds=0)

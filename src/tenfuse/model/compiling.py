@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tenfuse.dtypes import Array
 from tenfuse.model.model import Model
-from tenfuse.model.settings import Settings, chosen_targets
+from tenfuse.model.settings import Recipe, Settings, chosen_targets
 from tenfuse.model.variants import Build, Case
 from tenfuse.options import Dim, Options
-from tenfuse.target import default_threads
+from tenfuse.target import default_threads, host_target
 
 
 def compile(
@@ -51,7 +52,8 @@ def compile(
     if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
         from tenfuse.frontends.torch.exported import ExportedRecipe
 
-        return settings.compile(ExportedRecipe(source, shapes, outputs, constants))
+        exported = ExportedRecipe(source, shapes, outputs, constants)
+        return _with_stand_in(settings.compile(exported), settings, exported)
     recipe = OnnxRecipe(source, shapes, outputs, constants)
 
     def make(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
@@ -63,6 +65,12 @@ def compile(
         return cached_builds(identity, recipe.weights_files, build)
 
     model = settings.model(make, recipe.declare)
-    if model._first is None or model._first.assumes:
+    if model._first is None or model._first.assumes or not model._first.runnable:
         recipe.keep()
+    return _with_stand_in(model, settings, recipe)
+
+
+def _with_stand_in(model: Model, settings: Settings, recipe: Recipe) -> Model:
+    if model._first and not model._first.runnable:
+        model._stand_in = partial(replace(settings, targets=(host_target(),)).compile, recipe)
     return model

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,8 @@ class Model:
     def __init__(self, variants: Variants) -> None:
         self._variants, self._resources = variants, variants.resources
         self._first = variants.made.get(Case())
+        # For a model that cannot run here: the same compiled for this processor.
+        self._stand_in: Callable[[], Model] | None = None
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -89,6 +91,21 @@ class Model:
             raise InputError(f"a model is saved to a path, not to {type(path).__name__}")
         with atomic_write(path) as file:
             write_variants(file, self._variants)
+
+    def export_c(self, folder: str | os.PathLike[str], name: str = "model") -> None:
+        """Write the model as C with a Makefile. A failure leaves the folder as it was."""
+        self._export_c(folder, name, None)
+
+    def _export_c(
+        self, folder: str | os.PathLike[str], name: str, feeds: Mapping[str, Array] | None
+    ) -> list[str]:
+        """`feeds` are for `make check`. Returns the kinds of processor."""
+        from tenfuse.export import check_name, export_c
+
+        check_name(name)
+        builds = self._variants.exportable()
+        export_c(builds, folder, name, (self._stand_in() if self._stand_in else self).run, feeds)
+        return list(builds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         file, resources = io.BytesIO(), self._resources

@@ -21,6 +21,7 @@ from tenfuse.model.variants import Build, Case, Needs, Ports, Variant, Variants
 from tenfuse.runtime.archive import Archive, ArchiveWriter
 from tenfuse.runtime.executable import Resources
 from tenfuse.runtime.pool import build_pool
+from tenfuse.target import named_target
 
 Entry = Mapping[str, Any]
 
@@ -100,7 +101,7 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
     artifact = build.artifact
     return {
         "cpu": build.cpu,
-        "library": writer.add(artifact.code()),
+        "library": writer.add(artifact.code() or _cross_compiled(build)),
         "pool": writer.add(build.pool or build_pool(build.cpu).read_bytes()),
         "weights": [writer.add(weight) for weight in artifact.weights],
         **_ports_entry(Ports.of(artifact)),
@@ -109,6 +110,12 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         "slicing": artifact.slicing and asdict(artifact.slicing),
         "open_outputs": artifact.open_outputs,
     } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
+
+
+def _cross_compiled(build: Build) -> bytes:
+    from tenfuse.toolchain import build_library
+
+    return build_library(build.artifact.sources, named_target(build.cpu).flags).read_bytes()
 
 
 def _device_entry(writer: ArchiveWriter, code: DeviceCode) -> Entry:
@@ -141,6 +148,7 @@ def read_build(archive: Archive, entry: Entry) -> Build:
         _read_device(archive, entry["device"]) if "device" in entry else None,
         Slicing(tuple(x["inputs"]), x["workspace_bytes"]) if (x := entry.get("slicing")) else None,
         None if (x := entry.get("open_outputs")) is None else tuple(x),
+        {name: archive.read(x).decode() for name, x in entry.get("sources", {}).items()},
     )
 
     def check() -> None:

@@ -125,6 +125,10 @@ def settled(builds: Iterable[Build], others: Iterable[Variant] = ()) -> tuple[Bu
     return tuple(result)
 
 
+def _ranks(variant: Variant) -> list[int]:
+    return [len(port.shape) for port in variant.best.artifact.outputs]
+
+
 Make = Callable[[Case, Mapping[str, Array]], tuple[Build, ...]]
 
 
@@ -174,6 +178,30 @@ class Variants:
                 with suppress(Unbuildable, InputError):
                     made[general] = made.get(general) or self._add(general)
         return made
+
+    def exportable(self) -> dict[str, list[Artifact]]:
+        """For each cpu, the first variant and the general one that it may need."""
+        if (first := self.made.get(Case())) is None:
+            names = ", ".join(map(repr, sorted(self.needs[False].shapes)))
+            raise InputError(
+                f"the model is compiled anew for each shape or value of {names}, which exported C "
+                "cannot do. Fix them with shapes= or constants="
+            )
+        if first.best.artifact.device:
+            raise UnsupportedError("only a model for the CPU can be exported. Use target='cpu'")
+        if not first.best.artifact.sources:
+            raise UnsupportedError(
+                "a loaded or unpickled model holds no C. Export what tenfuse.compile returns"
+            )
+        variants = [first]
+        general = self.completed().get(Case(general=True))
+        # The header gives each output one rank, which a squeeze of a free dim may change.
+        if general and _ranks(general) == _ranks(first):
+            variants.append(general)
+        return {
+            builds[0].cpu: [build.artifact for build in builds]
+            for builds in zip(*(variant.builds for variant in variants), strict=True)
+        }
 
     def _add(self, case: Case) -> Variant:
         ports, shapes = {port.name: port for port in self.ports.inputs}, dict(case.shapes)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tenfuse.artifact import OPEN_RANK, TensorInfo
 from tenfuse.dtypes import Array, DType
@@ -110,3 +111,17 @@ def complete_shapes(
 
 def _listed(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
+
+
+def seeded_array(random: np.random.Generator, shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """Normal floats. Other types get 0 and 1, which are valid as an index and as a mask."""
+    try:
+        if DType.of(dtype).is_float:
+            values: Array = random.standard_normal(shape, dtype=np.float32)
+        else:
+            values = random.integers(0, 2, shape, dtype=np.uint8)
+    except ValueError as error:
+        raise InputError(
+            f"cannot make an input of shape {tuple(shape)} ({error}). Give a smaller --shape."
+        ) from error
+    return values.astype(dtype, copy=False)

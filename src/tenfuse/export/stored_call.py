@@ -1,0 +1,49 @@
+"""The call that `make check` repeats, in the format that `templates/check.c` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tenfuse.artifact import Artifact, TensorInfo
+from tenfuse.dtypes import Array
+from tenfuse.errors import InputError
+from tenfuse.runtime.archive import flat_bytes
+from tenfuse.runtime.arguments import as_input, seeded_array
+
+Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
+
+
+def stored_call(
+    artifact: Artifact, run: Run, feeds: Mapping[str, Array] | None
+) -> list[bytes | Array]:
+    """Without `feeds`, the first made-up input that the model takes, or else one it refuses."""
+    if feeds is not None:
+        outputs = run(feeds)
+        return encode([as_input(feeds[x.name], x) for x in artifact.inputs], [*outputs.values()])
+    for made_up in _made_up(artifact.inputs, artifact.typical_shapes):
+        with suppress(InputError):
+            return encode([*made_up.values()], [*run(made_up).values()])
+    return encode([*made_up.values()], None)
+
+
+def encode(inputs: Sequence[Array], outputs: Sequence[Array] | None) -> list[bytes | Array]:
+    pieces: list[bytes | Array] = [np.int64(outputs is None).tobytes()]
+    for array in (*inputs, *(outputs or ())):
+        pieces += [np.array(array.shape, np.int64).tobytes(), flat_bytes(array)]
+    return pieces
+
+
+def _made_up(
+    ports: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ...]]
+) -> Iterator[dict[str, Array]]:
+    random = np.random.default_rng(0)
+    seeded = {x.name: np.asarray(seeded_array(random, shapes[x.name], x.dtype)) for x in ports}
+    yield seeded
+    for value in (1, 0):
+        yield {
+            name: np.full_like(array, value) if array.dtype.kind in "biu" else array
+            for name, array in seeded.items()
+        }

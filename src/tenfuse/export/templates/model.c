@@ -1,0 +1,233 @@
+/* @marker@
+ *
+ * The functions of the header: check a call, choose the program that suits it, and run that.
+ */
+#include "../@name@.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "pool.h"
+#include "processors.h"
+
+enum { INPUTS = @NAME@_INPUTS, OUTPUTS = @NAME@_OUTPUTS, DIMS = @NAME@_MOST_DIMS, ALIGNMENT = 64 };
+#define MOST_ELEMENTS 0x1p48
+
+/* `message` shows the call's two details where it has \1 and \2. */
+typedef struct {
+  const char *message;
+  bool assumption;
+} fault;
+
+/* A call that breaks an assumption goes on to the `general` program, if there is one. */
+typedef struct program {
+  bool (*runs_here)(void);
+  int (*sizes)(tf_call *, int64_t *, int64_t *);
+  int (*run)(tf_call *);
+  const void *const *weights;
+  const fault *faults;
+  bool has_ledger, open[OUTPUTS];
+  const struct program *general;
+} program;
+
+const @name@_port @name@_inputs[] = {
+@input_ports@
+};
+const @name@_port @name@_outputs[] = {
+@output_ports@
+};
+
+@programs@
+
+__attribute__((format(printf, 3, 4)))
+static @name@_status fail(@name@_call *call, @name@_status status, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(call->message, sizeof call->message, format, values);
+  va_end(values);
+  return status;
+}
+
+static @name@_status fail_with(@name@_call *call, @name@_status status, fault cause,
+                               const int64_t *details) {
+  char *end = call->message, *last = end + sizeof call->message - sizeof "-9223372036854775808";
+  for (const char *next = cause.message; *next && end < last; next++) {
+    if (*next == 1 || *next == 2) end += sprintf(end, "%" PRId64, details[*next - 1]);
+    else *end++ = *next;
+  }
+  *end = 0;
+  return cause.assumption ? @NAME@_UNSUPPORTED_SHAPE : status;
+}
+
+static size_t bytes_of(const @name@_port *port, const int64_t *shape) {
+  size_t bytes = port->element_bytes;
+  for (int axis = 0; axis < port->rank; axis++) bytes *= shape[axis];
+  return bytes;
+}
+
+/* Returns the end of the dims that it took. */
+static const int64_t *set_shape(@name@_call *call, int output, const int64_t *dims) {
+  const @name@_port *port = @name@_outputs + output;
+  memcpy(call->outputs[output].shape, dims, port->rank * sizeof *dims);
+  call->outputs[output].bytes = bytes_of(port, dims);
+  return dims + port->rank;
+}
+
+static void set_workspace(@name@_call *call, int64_t bytes) {
+  call->workspace.bytes = bytes ? bytes + ALIGNMENT - 1 : 0;
+}
+
+typedef struct {
+  const program *chosen;
+  int64_t threads, dims[INPUTS * DIMS + 1];
+} plan;
+
+static @name@_status begin(@name@_call *call, plan *self) {
+  if (!call) return @NAME@_BAD_ARGUMENT;
+  call->message[0] = 0;
+  if (call->threads < 0 || call->threads > @NAME@_MOST_THREADS)
+    return fail(call, @NAME@_BAD_ARGUMENT, "threads is %d, but must be from 0 to %d", call->threads,
+                @NAME@_MOST_THREADS);
+#ifdef TF_NO_THREADS
+  self->threads = 1;
+#else
+  self->threads = call->threads ? call->threads : 1;
+#endif
+  int64_t *next = self->dims;
+  for (int i = 0; i < INPUTS; i++) {
+    double elements = 1;
+    for (int axis = 0; axis < @name@_inputs[i].rank; axis++) {
+      const int64_t dim = *next++ = call->inputs[i].shape[axis];
+      if (dim < 0 || (elements *= dim ? dim : 1) > MOST_ELEMENTS)
+        return fail(call, @NAME@_BAD_SHAPE, "axis %d of the input '%s' cannot be %" PRId64, axis,
+                    @name@_inputs[i].name, dim);
+    }
+  }
+  for (const program *const *each = programs; (self->chosen = *each); each++)
+    if (self->chosen->runs_here()) return @NAME@_OK;
+  return fail(call, @NAME@_UNSUPPORTED_CPU,
+              "the model is exported for @cpus@, whose instructions this processor lacks");
+}
+
+static @name@_status measure(@name@_call *call, const plan *self) {
+  tf_call inner = {.dims = self->dims, .threads = self->threads};
+  int64_t bytes, dims[OUTPUTS * DIMS];
+  const int status = self->chosen->sizes(&inner, &bytes, dims);
+  if (status) return fail_with(call, @NAME@_BAD_SHAPE, self->chosen->faults[status - 1], inner.detail);
+  set_workspace(call, bytes);
+  const int64_t *next = dims;
+  for (int i = 0; i < OUTPUTS; i++) next = set_shape(call, i, next);
+  return @NAME@_OK;
+}
+
+typedef struct {
+  const char *kind, *name;
+  uintptr_t start;
+  size_t bytes, alignment;
+} region;
+
+/* Kernels may write any byte of an output or the workspace before they have read the inputs. */
+static @name@_status check_memory(@name@_call *call, const program *chosen) {
+  region regions[INPUTS + OUTPUTS + 1], *end = regions;
+  for (int i = 0; i < INPUTS; i++) {
+    const @name@_port *port = @name@_inputs + i;
+    *end++ = (region){"input", port->name, (uintptr_t)call->inputs[i].data,
+                      bytes_of(port, call->inputs[i].shape), port->element_bytes};
+  }
+  for (int i = 0; i < OUTPUTS; i++) {
+    const @name@_port *port = @name@_outputs + i;
+    *end++ = (region){"output", port->name, (uintptr_t)call->outputs[i].data,
+                      chosen->open[i] ? call->outputs[i].capacity : call->outputs[i].bytes,
+                      port->element_bytes};
+  }
+  *end++ = (region){"buffer", "workspace", (uintptr_t)call->workspace.data,
+                    chosen->has_ledger ? call->workspace.capacity : call->workspace.bytes, 1};
+  for (const region *one = regions; one < end; one++) {
+    if (!one->bytes) continue;
+    if (!one->start || one->start % one->alignment)
+      return fail(call, @NAME@_BAD_ARGUMENT, "the data of the %s '%s' is %s", one->kind, one->name,
+                  one->start ? "not aligned to its elements" : "null");
+    for (const region *other = regions; one >= regions + INPUTS && other < one; other++)
+      if (other->bytes && one->start < other->start + other->bytes &&
+          other->start < one->start + one->bytes)
+        return fail(call, @NAME@_BAD_ARGUMENT, "the %s '%s' overlaps the %s '%s'", one->kind,
+                    one->name, other->kind, other->name);
+  }
+  return @NAME@_OK;
+}
+
+/* An open output's size is known only after the run. */
+static @name@_status check_room(@name@_call *call, const program *chosen, bool has_run) {
+  if (call->workspace.capacity < call->workspace.bytes)
+    return fail(call, @NAME@_TOO_SMALL, "the workspace needs %zu bytes, but its capacity is %zu",
+                call->workspace.bytes, call->workspace.capacity);
+  for (int i = 0; i < OUTPUTS; i++)
+    if (chosen->open[i] == has_run && call->outputs[i].capacity < call->outputs[i].bytes)
+      return fail(call, @NAME@_TOO_SMALL, "the output '%s' needs %zu bytes, but its capacity is %zu",
+                  @name@_outputs[i].name, call->outputs[i].bytes, call->outputs[i].capacity);
+  return @NAME@_OK;
+}
+
+static @name@_status copy_open_outputs(@name@_call *call, const program *chosen,
+                                       const char *workspace, const int64_t *entry) {
+  const char *found[OUTPUTS] = {0};
+  for (int i = 0; i < OUTPUTS; i++)
+    if (chosen->open[i]) found[i] = workspace + entry[0], entry = set_shape(call, i, entry + 1);
+  const @name@_status status = check_room(call, chosen, true);
+  for (int i = 0; i < OUTPUTS && !status; i++)
+    if (found[i] && call->outputs[i].bytes)
+      memcpy(call->outputs[i].data, found[i], call->outputs[i].bytes);
+  return status;
+}
+
+static @name@_status execute(@name@_call *call, const plan *self) {
+  const program *chosen = self->chosen;
+  @name@_status refusal;
+  if ((refusal = measure(call, self)) || (refusal = check_room(call, chosen, false)) ||
+      (refusal = check_memory(call, chosen)))
+    return refusal;
+
+  const uintptr_t start = (uintptr_t)call->workspace.data;
+  const size_t capacity = call->workspace.capacity;
+  const int64_t room = capacity < ALIGNMENT ? 0 : capacity - (ALIGNMENT - 1);
+  int64_t ledger_words[2 + OUTPUTS * (1 + DIMS)], request_words[sizeof(tf_request) / 8 + INPUTS + OUTPUTS + 1];
+  tf_ledger *ledger = (tf_ledger *)ledger_words;
+  tf_request *request = (tf_request *)request_words;
+  *ledger = (tf_ledger){.workspace_bytes = room};
+  *request = (tf_request){
+      .run = chosen->run,
+      .dims = self->dims,
+      .weights = chosen->weights,
+      .threads = self->threads,
+      .cores = @NAME@_MOST_THREADS, /* the program knows best how many it can afford */
+      .input_count = INPUTS,
+      .workspace = (void *)(start + -start % ALIGNMENT),
+  };
+  for (int i = 0; i < INPUTS; i++) request->tensors[i] = (void *)call->inputs[i].data;
+  for (int i = 0; i < OUTPUTS; i++) request->tensors[INPUTS + i] = call->outputs[i].data;
+  request->tensors[INPUTS + OUTPUTS] = ledger;
+
+  tf_outcome outcome;
+  const int status = tf_pool_run(request, &outcome);
+  if (!status) return copy_open_outputs(call, chosen, request->workspace, ledger->outputs);
+  if (ledger->workspace_bytes <= room)
+    return fail_with(call, @NAME@_BAD_VALUE, chosen->faults[status - 1], outcome.detail);
+  const int64_t needed = ledger->workspace_bytes, likely = ledger->likely_bytes;
+  set_workspace(call, likely > needed ? likely : needed);
+  return check_room(call, chosen, false);
+}
+
+static @name@_status attempt(@name@_call *call, @name@_status (*action)(@name@_call *, const plan *)) {
+  plan self;
+  @name@_status status = begin(call, &self);
+  if (status) return status;
+  while ((status = action(call, &self)) == @NAME@_UNSUPPORTED_SHAPE && self.chosen->general)
+    self.chosen = self.chosen->general, call->message[0] = 0;
+  return status;
+}
+
+@name@_status @name@_sizes(@name@_call *call) { return attempt(call, measure); }
+@name@_status @name@_run(@name@_call *call) { return attempt(call, execute); }

@@ -1,0 +1,93 @@
+"""Build exported folders, and call them from a C program that stands for a user's."""
+
+import io
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tenfuse.dtypes import DType
+from tenfuse.export import export_c
+from tenfuse.export.stored_call import encode
+from tenfuse.target import runnable_targets
+
+STRICT = "-O2 -Wall -Wno-unused -Werror"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: str
+    emulator: str = ""
+
+    def require(self):
+        """CI installs every tool, so there a missing one is a failure."""
+        for program in ("make", self.compiler.split()[0], *self.emulator.split()[:1]):
+            if not shutil.which(program):
+                give_up = pytest.fail if os.environ.get("TENFUSE_TEST_TOOLS") else pytest.skip
+                give_up(f"{program} is not installed; .ci/run lists the Debian packages")
+        return self
+
+    def make(self, folder, *words, succeeds=True):
+        """What it prints."""
+        self.require()
+        settings = [f"CC={self.compiler}", f"RUN={self.emulator}", f"CFLAGS={STRICT}"]
+        settings += ["LDFLAGS=-static"] * bool(self.emulator)
+        environment = {x: value for x, value in os.environ.items() if not x.startswith("MAKE")}
+        command = ["make", "-s", "-j2", *settings, *words]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+        printed = (done.stdout + done.stderr).decode(errors="replace")
+        assert (done.returncode == 0) == succeeds, printed[:3000]
+        return printed
+
+    def link(self, source, *folders, flags=()):
+        """The command that runs `source` with the libraries of these folders."""
+        for folder in folders:
+            self.make(folder)
+        program = folders[0] / "program"
+        libraries = [x for folder in folders for x in folder.glob("lib*.a")]
+        command = [*self.compiler.split(), *STRICT.split(), *(f"-I{x}" for x in folders), source]
+        command += [*libraries, *flags, *["-static"] * bool(self.emulator), "-lm", "-pthread"]
+        done = subprocess.run([*command, "-o", program], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[:3000]
+        return [*self.emulator.split(), program]
+
+
+_ON_ARM = "armv8-a" in runnable_targets()
+GCC, CLANG = Toolchain("cc"), Toolchain("clang")
+ARM_GCC = GCC if _ON_ARM else Toolchain("aarch64-linux-gnu-gcc", "qemu-aarch64")
+ARM_CLANG = CLANG if _ON_ARM else Toolchain("clang --target=aarch64-linux-gnu", "qemu-aarch64")
+
+
+class Refused(Exception):
+    """With the status and the message."""
+
+
+class Exported:
+    """A folder that was exported under the name `model`, with a `run` like that of a model."""
+
+    def __init__(self, folder, ports, toolchain=GCC, threads=2):
+        self._command = toolchain.link(Path(__file__).with_name("exported.c"), folder)
+        self._ports, self._threads = ports, threads
+
+    @staticmethod
+    def of(artifact, cpu, folder, toolchain, threads=2):
+        export_c({cpu: [artifact]}, folder, "model", lambda feeds: {})
+        return Exported(folder, artifact, toolchain, threads)
+
+    def run(self, feeds):
+        pieces = encode([np.asarray(feeds[x.name], x.dtype) for x in self._ports.inputs], [])
+        given, command = b"".join(map(bytes, pieces[1:])), [*self._command, str(self._threads)]
+        done = subprocess.run(command, input=given, capture_output=True, timeout=600)
+        if 0 < done.returncode < 10:
+            raise Refused(done.returncode, done.stderr.decode())
+        assert done.returncode == 0, (done.returncode, done.stderr.decode()[:3000])
+        stream, outputs = io.BytesIO(done.stdout), {}
+        for port in self._ports.outputs:
+            shape = np.frombuffer(stream.read(8 * len(port.shape)), np.int64)
+            data = stream.read(int(shape.prod()) * DType.of(port.dtype).bytes)
+            outputs[port.name] = np.frombuffer(data, port.dtype).reshape(shape)
+        return outputs

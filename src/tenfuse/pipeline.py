@@ -31,6 +31,7 @@ from tenfuse.lower.lower_graph import lower_graph
 from tenfuse.lower.narrow_stages import narrow_stages
 from tenfuse.lower.place_results import place_results
 from tenfuse.lower.recompute_samples import recompute_samples
+from tenfuse.lower.shorten_sorts import shorten_sorts
 from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_graph import split_graph
 from tenfuse.lower.split_reductions import split_reductions
@@ -84,7 +85,8 @@ def to_stages(graph: Graph, options: Options, for_gpu: bool = False) -> Stages:
     if not for_gpu:  # where its transforms would be launches of their own, for an unknown gain
         program = run(winograd, program)
         program = run(split_axes, program)
-    return run(place_results, program, options)
+    program = run(place_results, program, options)
+    return run(shorten_sorts, program)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from tenfuse.expr import (
     ONE,
     ZERO,
     Index,
+    Op,
     Var,
     at_most,
     constant,
@@ -50,6 +51,7 @@ class Expressions:
         # Values that a store or an assignment may change.
         self.recent: dict[Node, str] = {}
         self.types: set[DType] = set()
+        self.calls: set[tuple[Op, DType]] = set()
         self.zero_bytes = 0
         self._numbers = itertools.count()
         self._in_lane = False
@@ -188,6 +190,7 @@ class Expressions:
         match value:
             case Apply(_, op, operands):
                 name = self.type_of(operands[-1].dtype, vector)
+                self.calls.add((op, operands[-1].dtype))
                 return f"tf_{op.value}_{name}({', '.join(map(operand, operands))})"
             case Convert(dtype, inner, keep_bits):
                 types = f"{self.type_of(inner.dtype)}_{self.type_of(dtype, vector)}"

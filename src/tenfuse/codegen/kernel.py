@@ -8,7 +8,7 @@ from typing import assert_never
 
 from tenfuse.codegen.expressions import Expressions
 from tenfuse.dtypes import DType
-from tenfuse.expr import ONE, Var, walk
+from tenfuse.expr import ONE, Op, Var, walk
 from tenfuse.expr.node import Node, remembered
 from tenfuse.expr.value import Load
 from tenfuse.ir import loops as ir
@@ -21,6 +21,7 @@ class KernelCode:
 
     text: str
     types: frozenset[DType]
+    calls: frozenset[tuple[Op, DType]]
     sorted_types: frozenset[DType]
     zero_bytes: int
 
@@ -55,7 +56,8 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
     if any(isinstance(x, ir.Store) and x.stream for x in ir.statements(kernel.body)):
         printer.line("tf_stream_fence();")
     text = task_functions(kernel, symbols, printer)
-    return KernelCode(text, frozenset(printer.types), frozenset(printer.sorted), printer.zero_bytes)
+    needs = frozenset(printer.types), frozenset(printer.calls), frozenset(printer.sorted)
+    return KernelCode(text, *needs, printer.zero_bytes)
 
 
 def task_functions(kernel: ir.Kernel, symbols: Sequence[Var], printer: Statements) -> str:
@@ -126,12 +128,11 @@ class Statements(Expressions):
             case ir.Phase(comment, body):
                 with self.block(f"/* {comment} */"):
                     self.body(body)
-            case ir.SortRow(order, keys, count, descending):
+            case ir.SortRow(order, keys, count, descending, wanted):
                 self.sorted.add(keys.dtype)
                 places = f"{self.address(order)}, {self.address(keys)}"
-                self.line(
-                    f"tf_sort_{keys.dtype.value}({places}, {self.index(count)}, {int(descending)});"
-                )
+                counts = f"{self.index(count)}, {self.index(count if wanted is None else wanted)}"
+                self.line(f"tf_sort_{keys.dtype.value}({places}, {counts}, {int(descending)});")
             case ir.TransposeBlock(target, target_stride, origin, origin_stride):
                 sides = (origin, origin_stride), (target, target_stride)
                 text = ", ".join(f"{self.address(x)}, {self.index(stride)}" for x, stride in sides)

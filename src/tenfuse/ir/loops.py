@@ -190,12 +190,16 @@ class Phase:
 
 @dataclass(frozen=True)
 class SortRow:
-    """Fills `count` int64 from `order` on with the positions that sort as many from `keys` on."""
+    """Fills `count` int64 from `order` on with the positions that sort as many from `keys` on.
+
+    With `wanted`, all but that many first ones may hold anything.
+    """
 
     order: Load
     keys: Load
     count: Index
     descending: bool
+    wanted: Index | None = None
 
 
 @dataclass(frozen=True)

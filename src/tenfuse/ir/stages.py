@@ -63,9 +63,10 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Sort:
-    """The positions that sort the body along the last axis."""
+    """The positions that sort the body along the last axis. Only the first `wanted` are read."""
 
     descending: bool
+    wanted: Index | None = None
 
 
 @dataclass(frozen=True)

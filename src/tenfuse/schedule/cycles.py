@@ -15,8 +15,32 @@ LATENCY = 4.0
 ACROSS_LANES = 8.0
 TRANSPOSE = 5.0
 LOOP = 1.5
+# For each key of a row that is sorted, and of one whose first few are selected.
+SORT, SELECT_FIRST = 20.0, 2.0
 
-_VECTOR_ROUTINES = {Op.EXP: 7, Op.LOG: 13, Op.TANH: 16, Op.ERF: 8, Op.SIN: 11, Op.COS: 11}
+# For float32 and for float64.
+_VECTOR_ROUTINES = {
+    Op.EXP: (7, 32),
+    Op.LOG: (13, 36),
+    Op.TANH: (16, 40),
+    Op.ERF: (8, 97),
+    Op.SIN: (11, 38),
+    Op.COS: (11, 38),
+    Op.TAN: (20, 48),
+    Op.EXPM1: (15, 33),
+    Op.LOG1P: (16, 39),
+    Op.POW: (66, 150),
+    Op.ATAN: (12, 45),
+    Op.ATAN2: (17, 58),
+    Op.ASIN: (10, 29),
+    Op.ACOS: (11, 32),
+    Op.SINH: (19, 47),
+    Op.COSH: (13, 33),
+    Op.ASINH: (30, 72),
+    Op.ACOSH: (28, 64),
+    Op.ATANH: (24, 56),
+}
+_THROUGH_FLOATS = 13
 _DIVIDER = {Op.DIV: 6, Op.SQRT: 9}
 _INSTRUCTIONS = {
     *(Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MAX, Op.MIN, Op.SELECT),
@@ -59,6 +83,8 @@ def _operator_cycles(op: Op, dtype: DType, lanes: int) -> float:
         return SIMPLE * registers(dtype)
     if op in _DIVIDER and dtype.is_float:
         return _DIVIDER[op] * registers(dtype) ** 2
-    if op in _VECTOR_ROUTINES and dtype is DType.FLOAT32:
-        return _VECTOR_ROUTINES[op]
+    if op in _VECTOR_ROUTINES and dtype.is_float:
+        return _VECTOR_ROUTINES[op][dtype is DType.FLOAT64]
+    if op in (Op.DIV, Op.REM) and dtype.is_integer and dtype.bytes <= 4:
+        return _THROUGH_FLOATS
     return _LIBRARY_CALL * lanes

@@ -312,6 +312,8 @@ class Vectorizer:
         outer = sum(price(task, False) + stores(task) for task in nest.epilogue)
         if anchor := nest.anchor:
             inner += price(anchor, nest.register_tiled) + cycles.SIMPLE * (not anchor.factors)
+            if isinstance(anchor.kind, Sort):
+                inner = cycles.SORT if anchor.kind.wanted is None else cycles.SELECT_FIRST
             if nest.stride > 1:
                 inner = cycles.SIMPLE * (1.3 if self.target.byte_dot else 4) / nest.stride
             outer += stores(anchor) + cycles.STORE * (1 + bool(anchor.initial))

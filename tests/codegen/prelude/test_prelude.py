@@ -137,7 +137,8 @@ def index_cases(lanes):
 
 
 def program(dtypes, cases):
-    lines = [prelude(set(dtypes)), "#include <stdio.h>", "#include <string.h>"]
+    calls = {(op, dtype) for op in Op for dtype in dtypes}
+    lines = [prelude(set(dtypes), calls), "#include <stdio.h>", "#include <string.h>"]
     lines.append("#define EACH for (int l = 0; l < TF_LANES; l++)")
     lines.append(f"_Alignas(64) char a_[{8 * COUNT}], b_[{8 * COUNT}], c_[{8 * COUNT}];")
     lines.append(f"_Alignas(64) char r_[{8 * COUNT}];")

@@ -5,6 +5,9 @@
 The headers beside this file define macros, and only the types asked for are expanded, since every
 file pays for its prelude. bool, int32, int64 and float32 are always there. The text is the same
 for every processor: the compiler's flags choose the instructions and `TF_LANES`.
+
+The longer float functions are in `routines`, and come only if they are called. Each of those
+headers serves both widths: `$` in it is replaced by 32 or 64.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from importlib.resources import files
 from itertools import product
 
 from tenfuse.dtypes import DType
+from tenfuse.expr import Op
 
 _ALWAYS = frozenset({DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32})
 _HEADERS = (
@@ -29,13 +33,32 @@ _HEADERS = (
     "casts.h",
     "byte_dot.h",
 )
+# Each header of routines after those that it calls, with the operators that need it.
+_ROUTINES = {
+    "exponential.h": {Op.EXP, Op.TANH, Op.EXPM1, Op.SINH, Op.COSH, Op.ERF, Op.POW},
+    "erf.h": {Op.ERF},
+    "logarithm.h": {Op.LOG, Op.LOG1P, Op.ASINH, Op.ACOSH, Op.ATANH, Op.POW},
+    "power.h": {Op.POW},
+    "circular.h": {Op.SIN, Op.COS, Op.TAN},
+    "inverse_circular.h": {Op.ATAN, Op.ATAN2, Op.ASIN, Op.ACOS},
+}
+_IN_TRANSCENDENTAL = {Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIN, Op.COS}
 
 
-def prelude(dtypes: Set[DType]) -> str:
+def prelude(dtypes: Set[DType], calls: Set[tuple[Op, DType]] = frozenset()) -> str:
+    """`calls` are the operators that the file applies, each with the type of its operands."""
     wanted = [dtype for dtype in DType if dtype in dtypes or dtype in _ALWAYS]
     definitions = [_define(dtype) for dtype in wanted if dtype is not DType.BOOL]
     parts = [*map(_header, _HEADERS), *definitions, *_casts(wanted), _header("transcendental.h")]
-    return "\n".join(parts)
+    singles = {op for op, dtype in calls if dtype is DType.FLOAT32} - _IN_TRANSCENDENTAL
+    doubles = {op for op, dtype in calls if dtype is DType.FLOAT64}
+    return "\n".join([*parts, *_routines(singles, 32), *_routines(doubles, 64)])
+
+
+def _routines(ops: Set[Op], width: int) -> list[str]:
+    names = [name for name, served in _ROUTINES.items() if ops & served]
+    names = ["registers.h", *names] if names else []
+    return [_header(f"routines/{name}").replace("$", str(width)) for name in names]
 
 
 @cache
@@ -58,7 +81,7 @@ def _define(dtype: DType) -> str:
         return f"TF_INTEGER({dtype.value}, {8 * dtype.bytes}, {_lane(dtype)})"
     if _is_half(dtype):
         return f"TF_HALF({dtype.value})"
-    return "TF_FLOAT(f32, 32, f)" if dtype is DType.FLOAT32 else "TF_DOUBLE()"
+    return "TF_FLOAT(f32, 32, f)" if dtype is DType.FLOAT32 else "TF_FLOAT(f64, 64, )"
 
 
 def _casts(dtypes: list[DType]) -> Iterator[str]:

@@ -25,14 +25,6 @@
   TF_INLINE T##r tf_##op##_##T##r(T##r a, T##r b) { return (T##r)(vector); } \
   TF_LIFT2(op, T, W)
 
-#define TF_BY_LANES1(op, T, scalar) \
-  TF_SCALAR1(op, T, scalar) \
-  static inline __attribute__((unused)) T##v tf_##op##_##T##v(T##v a) { \
-    T x[TF_LANES]; \
-    tf_store_##T##v(x, a); \
-    for (int l = 0; l < TF_LANES; l++) x[l] = tf_##op##_##T(x[l]); \
-    return tf_load_##T##v(x); \
-  }
 #define TF_BY_LANES2(op, T, scalar) \
   TF_SCALAR2(op, T, scalar) \
   static inline __attribute__((unused)) T##v tf_##op##_##T##v(T##v a, T##v b) { \
@@ -70,6 +62,30 @@
 #define TF_IF_COUNT_FITS(B, W, inside, outside) \
   TF_BLEND_u##W(TF_COMPARE_u##W(lt, (u##W##r)b, ((u##W##r){0} + B)), inside, outside)
 
+/* A quotient that is not whole is further from whole than rounding moves it, in a float that has
+ * more digits than the dividend. The divisors 0 and -1, whose quotients may not fit, act as 1. */
+#define TF_QUOTIENT(T) (b == 0 ? 0 : TF_IS_MINUS_ONE(T, b) ? tf_neg_##T(a) : a / b)
+#define TF_REMAINDER(T) (b == 0 || TF_IS_MINUS_ONE(T, b) ? 0 : a % b)
+#define TF_DIVISION_64(T, B, R) \
+  TF_BY_LANES2(div, T, TF_QUOTIENT(T)) TF_BY_LANES2(rem, T, TF_REMAINDER(T))
+#define TF_DIVISION_32(T, B, R) \
+  TF_BINARY(div, T, 32, TF_QUOTIENT(T), ({ \
+    T##r zero = {0}; \
+    b8v none = tf_eq_##T##v(b, zero); \
+    b8v negates = tf_eq_##T##v(b, zero - 1) & tf_splat_b8v(TF_IS_SIGNED(T)); \
+    T##r divisor = tf_select_##T##v(none | negates, zero + 1, b), q = TF_DIVIDE_##B(R, a, divisor); \
+    tf_select_##T##v(none, zero, tf_select_##T##v(negates, tf_neg_##T##r(a), q)); \
+  })) \
+  TF_BINARY(rem, T, 32, TF_REMAINDER(T), \
+            tf_select_##T##v(tf_eq_##T##v(b, (T##r){0}), b, \
+                             tf_sub_##T##r(a, tf_mul_##T##r(tf_div_##T##r(a, b), b))))
+#define TF_DIVIDE_8 TF_DIVIDE_16
+#define TF_DIVIDE_16(R, a, b) (R##r) TF_DIVIDE_AS(f32r, i32r, (i32r)a, (i32r)b)
+#define TF_DIVIDE_32(R, a, b) TF_DIVIDE_AS(tf_doubles, R##r, a, b)
+#define TF_DIVIDE_AS(F, R, a, b) \
+  __builtin_convertvector(__builtin_convertvector(a, F) / __builtin_convertvector(b, F), R)
+typedef f64 tf_doubles TF_VECTOR(8 * TF_LANES);
+
 #define TF_INTEGER(T, B, R, W) \
   TF_NUMBER(T, B, R, W) \
   TF_INLINE T##v tf_iota_##T##v(void) { return TF_BUILD_##W(T, TF_INDEX_OWN, 0); } \
@@ -88,8 +104,7 @@
                              (T##r){0})) \
   TF_BINARY(shr, T, W, (u##W)b < B ? a >> b : a >> (B - 1) >> 1, \
             TF_IF_COUNT_FITS(B, W, a >> (b & (B - 1)), a >> (B - 1) >> 1)) \
-  TF_BY_LANES2(div, T, b == 0 ? 0 : TF_IS_MINUS_ONE(T, b) ? tf_neg_##T(a) : a / b) \
-  TF_BY_LANES2(rem, T, b == 0 || TF_IS_MINUS_ONE(T, b) ? 0 : a % b) \
+  TF_DIVISION_##W(T, B, R) \
   TF_BY_LANES2(pow, T, b > 0 || b == 0 || a == 1 || TF_IS_MINUS_ONE(T, a) ? tf_power(a, b) : 0) \
   TF_INLINE T tf_fma_##T(T a, T b, T c) { return tf_add_##T(tf_mul_##T(a, b), c); } \
   TF_INLINE T##v tf_fma_##T##v(T##v a, T##v b, T##v c) { \
@@ -109,7 +124,6 @@ TF_INLINE u64 tf_power(u64 base, u64 exponent) {
 #else
 #define TF_SCALAR_FMA(f) (a * b + c)
 #endif
-#define TF_LIBM(op, T, f) TF_BY_LANES1(op, T, __builtin_##op##f(a))
 #define TF_NATIVE(op, T, W, scalar) TF_SCALAR1(op, T, scalar) TF_LIFT1(op, T, W)
 
 /* f is the suffix of libm's names for T. */
@@ -127,17 +141,8 @@ TF_INLINE u64 tf_power(u64 base, u64 exponent) {
   TF_NATIVE(sqrt, T, W, __builtin_sqrt##f(a)) TF_NATIVE(round, T, W, __builtin_rint##f(a)) \
   TF_NATIVE(floor, T, W, __builtin_floor##f(a)) TF_NATIVE(ceil, T, W, __builtin_ceil##f(a)) \
   TF_NATIVE(trunc, T, W, __builtin_trunc##f(a)) \
-  TF_BY_LANES2(rem, T, __builtin_fmod##f(a, b)) TF_BY_LANES2(pow, T, __builtin_pow##f(a, b)) \
-  TF_BY_LANES2(atan2, T, __builtin_atan2##f(a, b)) \
-  TF_LIBM(expm1, T, f) TF_LIBM(log1p, T, f) TF_LIBM(tan, T, f) TF_LIBM(asin, T, f) \
-  TF_LIBM(acos, T, f) TF_LIBM(atan, T, f) TF_LIBM(sinh, T, f) TF_LIBM(cosh, T, f) \
-  TF_LIBM(asinh, T, f) TF_LIBM(acosh, T, f) TF_LIBM(atanh, T, f) \
+  TF_BY_LANES2(rem, T, __builtin_fmod##f(a, b)) \
   TF_ACROSS_LANES(T, W)
-
-#define TF_DOUBLE() \
-  TF_FLOAT(f64, 64, ) \
-  TF_LIBM(exp, f64, ) TF_LIBM(log, f64, ) TF_LIBM(tanh, f64, ) TF_LIBM(erf, f64, ) \
-  TF_LIBM(sin, f64, ) TF_LIBM(cos, f64, )
 
 /* 16-bit floats are only moved. Their scalar type holds their bits. */
 #define TF_HALF(T) \

@@ -33,8 +33,8 @@ def emit_nest(frame: Frame, nest: Nest) -> Body:
             )
         case Scatter(combiner):
             return _scatter(frame, nest, combiner)
-        case Sort(descending):
-            return _sort(frame, nest, descending)
+        case Sort() as sort:
+            return _sort(frame, nest, sort)
     raise AssertionError(nest.anchor)
 
 
@@ -213,12 +213,12 @@ def _scatter(frame: Frame, nest: Nest, combiner: Op | None) -> Body:
     return frame.loops(nest.inner, {}, update)
 
 
-def _sort(frame: Frame, nest: Nest, descending: bool) -> Body:
+def _sort(frame: Frame, nest: Nest, sort: Sort) -> Body:
     def row(at: Binding) -> Body:
         point = Point(frame, nest, {**at, nest.inner[0]: ZERO}, _SCALAR)
         assert nest.anchor and nest.anchor.place
         order, keys = point.memory(nest.anchor.place), point.term()
         assert isinstance(order, Load) and isinstance(keys, Load)
-        return (SortRow(order, keys, extent(nest.inner[0]), descending),)
+        return (SortRow(order, keys, extent(nest.inner[0]), sort.descending, sort.wanted),)
 
     return frame.loops(nest.axes, {}, row)

@@ -93,7 +93,8 @@ def _file(kernels: Sequence[KernelCode]) -> str:
         ),
         _header("launch.h"),
     ]
-    parts += sorted({f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types})
+    if sorts := {f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types}:
+        parts += [_header("sort.h"), *sorted(sorts)]
     if zeros := max((code.zero_bytes for code in kernels), default=0):
         parts.append(f"static char tf_zeros[{zeros}] __attribute__((aligned(64)));")
     return "\n".join([*parts, *(code.text for code in kernels)])

@@ -61,7 +61,7 @@ def test_rows_of_every_length_and_their_first_positions(platform, tmp_path):
             for keys in rows(dtype, count, random):
                 for descending in (False, True):
                     order = stable_order(keys, descending)
-                    for wanted in {count, min(count, 1), count // 100, count // 5}:
+                    for wanted in {min(count, k) for k in (1, 8, 70, count // 5, count)}:
                         job = [number, dtype.bytes, count, wanted, descending]
                         given += [np.array(job, np.int64).tobytes(), keys.tobytes()]
                         jobs.append((job, order[:wanted]))

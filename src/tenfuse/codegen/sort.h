@@ -9,7 +9,8 @@
 #define TF_WORDS (TF_LANES / 2)
 /* So many registers of words, at most 16 KiB of stack, go through the network at once. */
 #define TF_NETWORK_REGISTERS (16 * TF_LANES)
-#define TF_SHORT_ROW 8
+/* For so few keys, or so few positions of a short row, the network takes too long to start. */
+#define TF_FEW 8
 
 /* Order each lane with the one whose number differs in `bits`, of which `top` is the highest. */
 #define TF_INDEX_LARGER(l, top) (l & (top) ? TF_WORDS + l : l)
@@ -157,21 +158,36 @@ TF_FLOAT_RANK(32) TF_FLOAT_RANK(64)
     } \
   } \
 \
+  TF_INLINE void tf_sort_by_counting_##T(i64 *order, const T *keys, i64 count, u64 flip) { \
+    u64 ranks[TF_FEW]; \
+    for (i64 i = 0; i < count; i++) ranks[i] = tf_rank_##T(keys[i], flip); \
+    for (i64 i = 0; i < count; i++) { \
+      i64 before = 0; \
+      for (i64 j = 0; j < i; j++) before += ranks[j] <= ranks[i]; \
+      for (i64 j = i + 1; j < count; j++) before += ranks[j] < ranks[i]; \
+      order[before] = i; \
+    } \
+  } \
+\
+  TF_INLINE void tf_select_by_insertion_##T(i64 *order, const T *keys, i64 count, i64 wanted, \
+                                            u64 flip) { \
+    u64 best[TF_FEW] = {0}; \
+    for (i64 i = 0; i < count; i++) { \
+      u64 rank = tf_rank_##T(keys[i], flip); \
+      i64 at = tf_imin(i, wanted - 1); \
+      if (i >= wanted && rank >= best[at]) continue; \
+      for (; at && rank < best[at - 1]; at--) best[at] = best[at - 1], order[at] = order[at - 1]; \
+      best[at] = rank, order[at] = i; \
+    } \
+  } \
+\
   /* Only the first `wanted` of the `count` places in `order` are sure to be right. */ \
   static void tf_sort_##T(i64 *order, const T *keys, i64 count, i64 wanted, int descending) { \
     u64 *words = (u64 *)order, flip = descending ? ~0ull >> (64 - 8 * sizeof(T)) : 0; \
     if (wanted <= 0) return; \
-    if (count <= TF_SHORT_ROW) { \
-      u64 ranks[TF_SHORT_ROW]; \
-      for (i64 i = 0; i < count; i++) ranks[i] = tf_rank_##T(keys[i], flip); \
-      for (i64 i = 0; i < count; i++) { \
-        i64 before = 0; \
-        for (i64 j = 0; j < i; j++) before += ranks[j] <= ranks[i]; \
-        for (i64 j = i + 1; j < count; j++) before += ranks[j] < ranks[i]; \
-        order[before] = i; \
-      } \
-      return; \
-    } \
+    if (count <= TF_FEW) return tf_sort_by_counting_##T(order, keys, count, flip); \
+    if (wanted <= TF_FEW && count <= 16 * TF_FEW) \
+      return tf_select_by_insertion_##T(order, keys, count, wanted, flip); \
     int bits = 64 - __builtin_clzll(count); \
     i64 room = 2 * wanted + 2 * TF_LANES; \
     if (2 * room > count) room = count; \

@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tenfuse.dtypes import DType
 from tenfuse.export import export_c
 from tenfuse.export.stored_call import encode
 from tenfuse.target import runnable_targets
 
-STRICT = "-O2 -Wall -Wno-unused -Werror"
+# gcc takes the array of sizes for unset in a model that has no buffer, and so reads none of it.
+STRICT = "-O2 -Wall -Wno-unused -Wno-uninitialized -Werror"
 
 
 @dataclass(frozen=True)
 class Toolchain:
     compiler: str
     emulator: str = ""
+    words: tuple[str, ...] = ()  # for make
 
     def require(self):
         """CI installs every tool, so there a missing one is a failure."""
@@ -37,20 +38,20 @@ class Toolchain:
         settings = [f"CC={self.compiler}", f"RUN={self.emulator}", f"CFLAGS={STRICT}"]
         settings += ["LDFLAGS=-static"] * bool(self.emulator)
         environment = {x: value for x, value in os.environ.items() if not x.startswith("MAKE")}
-        command = ["make", "-s", "-j2", *settings, *words]
+        command = ["make", "-s", "-j2", *settings, *self.words, *words]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
         printed = (done.stdout + done.stderr).decode(errors="replace")
         assert (done.returncode == 0) == succeeds, printed[:3000]
         return printed
 
-    def link(self, source, *folders, flags=()):
+    def link(self, source, *folders):
         """The command that runs `source` with the libraries of these folders."""
         for folder in folders:
             self.make(folder)
         program = folders[0] / "program"
         libraries = [x for folder in folders for x in folder.glob("lib*.a")]
         command = [*self.compiler.split(), *STRICT.split(), *(f"-I{x}" for x in folders), source]
-        command += [*libraries, *flags, *["-static"] * bool(self.emulator), "-lm", "-pthread"]
+        command += [*libraries, *["-static"] * bool(self.emulator), "-lm", "-pthread"]
         done = subprocess.run([*command, "-o", program], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[:3000]
         return [*self.emulator.split(), program]
@@ -88,6 +89,6 @@ class Exported:
         stream, outputs = io.BytesIO(done.stdout), {}
         for port in self._ports.outputs:
             shape = np.frombuffer(stream.read(8 * len(port.shape)), np.int64)
-            data = stream.read(int(shape.prod()) * DType.of(port.dtype).bytes)
+            data = stream.read(int(shape.prod()) * port.dtype.itemsize)
             outputs[port.name] = np.frombuffer(data, port.dtype).reshape(shape)
         return outputs

@@ -4,6 +4,7 @@
     PYTHONPATH=tests python -m support.fuzz 57 --dump /tmp/57     one seed, with its IR and C
     PYTHONPATH=tests python -m support.fuzz 0 50 --fusion greedy --asan
     PYTHONPATH=tests python -m support.fuzz 0 50 --target opencl
+    PYTHONPATH=tests python -m support.fuzz 0 50 --cpu armv8-a    under qemu; CC=clang works too
 
 A seed decides the graph, its calls, the options and the instruction set.
 """
@@ -16,6 +17,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import traceback
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +26,7 @@ from unittest import mock
 
 import numpy as np
 from support import mock_cuda
+from support.exported import ARM_CLANG, ARM_GCC, Exported
 from support.random_graphs import random_graph
 from support.reference import expected_outputs
 from support.shrink import shrink
@@ -40,6 +43,7 @@ from tenfuse.runtime.gpu.device import KINDS, gpu_target
 from tenfuse.runtime.gpu.executable import GpuExecutable
 from tenfuse.target import host_target, named_target, runnable_targets
 
+_EMULATED = [x for x in ("armv8-a", "armv8.2-a+dotprod") if x not in runnable_targets()]
 _GUARD_BYTES = 256
 _UNWRITTEN = 0xFB  # No bool, and a huge number in every wider type.
 # Processor time ends an endless loop however busy the machine is, and the clock a deadlock.
@@ -106,6 +110,16 @@ def check(case):
         report = explain(compiled, executable.slices(shapes)[1], resources.threads)
         assert report.lower_bound_bytes <= report.workspace_bytes
         assert report.workspace_bytes == executable.workspace_bytes(shapes)
+
+
+def check_exported(case, toolchain=None):
+    """Like `check`, but as exported C, which an emulator can run."""
+    toolchain = toolchain or (ARM_CLANG if os.environ.get("CC") == "clang" else ARM_GCC)
+    artifact = compile_graph(case.graph, _target(case.cpu), case.options).artifact
+    with tempfile.TemporaryDirectory() as folder:
+        exported = Exported.of(artifact, case.cpu, Path(folder), toolchain, case.options.threads)
+        for feeds in case.calls:
+            _compare(exported.run(feeds), expected_outputs(case.graph, feeds), feeds)
 
 
 def check_lowering(case):
@@ -216,7 +230,7 @@ def main():
     add("--fusion", choices=FUSION_POLICIES)
     add("--memory", choices=MEMORY_MODES)
     add("--threads", type=int)
-    add("--cpu", "--target", choices=(*runnable_targets(), *KINDS))
+    add("--cpu", "--target", choices=(*runnable_targets(), *_EMULATED, *KINDS))
     add("--no-shrink", action="store_true", help="print one line for each failure")
     add("--dump", type=Path, help="a folder for the IR and the C of the last failure")
     add("--stages", action="store_true", help="check lowering alone, without C")
@@ -228,7 +242,8 @@ def main():
     os.environ["TENFUSE_VERIFY"] = "1"
     forced = {x: vars(arguments)[x] for x in ("fusion", "memory", "threads") if vars(arguments)[x]}
     seeds, failed = range(arguments.first, arguments.end or arguments.first + 1, arguments.step), {}
-    test = check_lowering if arguments.stages else check
+    test = check_exported if arguments.cpu in _EMULATED else check
+    test = check_lowering if arguments.stages else test
     for seed in seeds:
         if seeds.index(seed) % 10 == 0:
             print(f"at seed {seed}", file=sys.stderr)

@@ -302,6 +302,13 @@ def test_a_function_called_twice_has_its_own_names(way):
     close(way.run(nodes, {"x": f32([1, 2])}, "y", 18, function), [-2, -20])
 
 
+def test_a_loop_input_named_like_an_outer_value(way):
+    nodes = """r = Loop(m, "", z) <body = b (int64 i, bool c, float[] x) => (bool d, float[] s) {
+            d = Identity(c) s = Add(x, x) }>
+        y = Concat<axis = 0>(r, x)"""
+    close(way.run(nodes, {"x": f32([1]), "z": f32([10])}, m=i64(3)), [80, 1])
+
+
 def test_the_inner_name_wins_in_a_subgraph(way):
     nodes = """s = SequenceConstruct(z, z)
         m = SequenceMap<body = b (float[] x) => (float[] r) { r = Add(x, one) }>(s)

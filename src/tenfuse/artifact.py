@@ -70,7 +70,7 @@ class DeviceCode:
 class Artifact:
     """`library` has the functions of `interface.h`. The generated code checks every dim.
 
-    With `open_outputs`, `tf_run` takes a `tf_ledger`, which tells of the outputs at these positions.
+    With `open_outputs`, `tf_run` takes a `tf_ledger`, which has the outputs at these positions.
     """
 
     library: Path | bytes

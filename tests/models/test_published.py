@@ -59,6 +59,32 @@ def test_the_recognizer_reads_lines_of_any_width():
         assert "".join(alphabet[n] for n in best[np.diff(best, prepend=0) != 0]) == text
 
 
+def test_silero_follows_a_stream_at_both_rates_from_one_compile():
+    model, reference = tenfuse.compile(onnx_path("silero_vad")), session("silero_vad")
+    random = np.random.default_rng(0)
+    for rate, batch, samples in [(16000, 1, 576), (8000, 3, 288)]:
+        state = np.zeros((2, batch, 128), np.float32)
+        for _ in range(5):
+            sound = random.uniform(-1, 1, (batch, samples)).astype(np.float32)
+            feeds = {"input": sound, "state": state, "sr": np.array(rate)}
+            chance, state = model.run(feeds).values()
+            assert relative_error([chance, state], reference.run(None, feeds)) <= 1e-4
+    assert len(model._variants.made) == 1
+
+
+def test_piper_speaks_for_as_long_as_it_predicts():
+    model, reference = tenfuse.compile(onnx_path("piper")), session("piper")
+    for phonemes, slowness in [(100, 1), (13, 1.5)]:
+        feeds = SOURCES["piper"].feeds({})
+        feeds["input"], feeds["input_lengths"][0] = feeds["input"][:, :phonemes], phonemes
+        feeds["scales"][1] = slowness
+        (sound,), (expected,) = model.run(feeds).values(), reference.run(None, feeds)
+        assert sound.shape == expected.shape
+        assert relative_error([sound], [expected]) <= SOURCES["piper"].tolerance
+    assert len(model._variants.made) == 1
+    assert model.explain().planned_at_run_time_from is not None
+
+
 def test_the_optimized_file_has_the_operators_that_it_is_here_for():
     nodes = onnx.load(onnx_path("minilm_optimized")).graph.node
     found = {node.op_type for node in nodes if node.domain == "com.microsoft"}

@@ -224,13 +224,13 @@ class FlowHost:
         need = f"need{number}(frame)"
         copying = f"tf_part_needs(frame, parts + {step.copy.part})" if step.copy else "0"
         if step.start:
-            before.append(f"i64 room[{len(carried) + 1}] = {{0}};")
+            before.append(f"i64 size, room[{len(carried) + 1}] = {{0}};")
             body += [f"TF_TRY(run{number}(frame));", *self._assign(step.each)]
             # A value that outgrows its place gets one of twice its size, above all else.
             for n, x in enumerate(carried):
                 grow = f"TF_TRY(tf_push(frame, room[{n}] = 2 * size, &values[{x.current}]));"
-                text = f"const i64 size = {{}}; if (size > room[{n}]) {{{{ {grow} mark = frame->top; }}}}"
-                body += self._using([x.size], text.format)
+                body += self._using([x.size], "size = {};".format)
+                body += _block(f"if (size > room[{n}])", [grow, "mark = frame->top;"])
             body += [_run(step.copy)] if step.copy else []
             after = [f"values[{x.result}] = values[{x.current}];" for x in carried]
             after, need = after + self._assign(step.end), f"{need} + {copying}"

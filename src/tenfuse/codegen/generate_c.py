@@ -16,7 +16,7 @@ from tenfuse.expr import Var
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.ir.signature import Port, Signature
-from tenfuse.target import Target
+from tenfuse.target import Target, foreign_machine
 from tenfuse.toolchain import build_library
 
 # Files compile in parallel, and each pays for the prelude, so a file should be worth that.
@@ -72,7 +72,7 @@ def host_file(host: Host | FlowHost) -> str:
 def make_artifact(loops: Loops | Linked, code: Code, target: Target) -> Artifact:
     signature = loops.signature
     return Artifact(
-        build_library(code.files, target.flags),
+        b"" if foreign_machine(target.flags) else build_library(code.files, target.flags),
         tuple(_describe(port, signature) for port in signature.inputs),
         tuple(_describe(port, signature) for port in signature.outputs),
         {
@@ -82,6 +82,7 @@ def make_artifact(loops: Loops | Linked, code: Code, target: Target) -> Artifact
         tuple(loops.weights.values()),
         code.faults,
         open_outputs=code.open_outputs,
+        sources=code.files,
     )
 
 

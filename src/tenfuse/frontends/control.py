@@ -1,6 +1,6 @@
 """Branches and loops, from functions that build their arms and bodies.
 
-    (total,), () = loop(builder, n, lambda i, carried, rows: ([carried[0] + rows[0]], []), [zero], [x])
+    (total,), () = loop(builder, n, lambda i, sums, rows: ([sums[0] + rows[0]], []), [zero], [x])
 
 A function may use any tensor from outside, and may be called more than once.
 """
@@ -17,6 +17,7 @@ from tenfuse.expr import ZERO, Index, Shape
 from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Builder, Region
 from tenfuse.frontends.computed_sizes import read_sizes
+from tenfuse.frontends.primitives import where
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import control
 from tenfuse.ir import graph as g
@@ -84,10 +85,14 @@ def loop(
     taken = [views.conform(x, 0, count, message) for x in taken]
     iteration, varying, carried = builder.computed_size(), list[control.Axis](), len(initial)
 
+    stops = conditional
+
     def build(*parameters: Tensor) -> Tensors:
+        nonlocal stops
         following, rows = body(iteration.index, parameters[:carried], parameters[carried:])
         if [(x.dtype, x.rank) for x in following] != [(x.dtype, x.rank) for x in initial]:
             raise UnsupportedError(builder.blame("a carried value changes its type or its rank"))
+        stops = conditional and not known.value(following[0])
         return [*following, *rows]
 
     while True:
@@ -114,11 +119,13 @@ def loop(
     )
     if any(not inner.isdisjoint(dim.variables) for row in rows for dim in row.shape):
         raise UnsupportedError(builder.blame("the shape of a scan output depends on the iteration"))
+    if conditional and not stops and not known.value(initial[0]):
+        count = known.count(where(initial[0], builder.sizes(count), 0), "the trip count")
     primitive = control.Loop(
         graph,
         count,
         iteration,
-        conditional,
+        stops,
         carried,
         tuple(taken_backwards) or (False,) * len(taken),
         tuple(given_backwards) or (False,) * len(rows),
@@ -126,7 +133,7 @@ def loop(
         (),
     )
     operands = [*initial, *taken, *region.captures]
-    if conditional and rows:
+    if stops and rows:
         count = _count_iterations(builder, primitive, operands)
         primitive = replace(primitive, count=count, conditional=False)
     primitive = _opened(builder, primitive)

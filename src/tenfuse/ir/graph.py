@@ -149,7 +149,7 @@ class ArgSort:
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    """A branch, a loop or the reading of sizes: see `tenfuse.ir.control`. It has no value itself."""
+    """A branch, a loop or the reading of sizes: see `tenfuse.ir.control`. It has no value."""
 
     @property
     def defines(self) -> tuple[Var, ...]:

@@ -31,7 +31,7 @@ class Source:
 class Symbol:
     """A free size. `label` is the user's text; the variable's name is ours.
 
-    A `computed` one is known only as the program runs, and may be declared to be at `most` so large.
+    A `computed` one is known only as the program runs, and may have a declared maximum, `most`.
     """
 
     var: Var

@@ -61,7 +61,7 @@ class Model:
                 return self._first.executable.run(feeds, out)
             except AssumptionFailed:
                 pass
-        variant, remaining = self._for_feeds(feeds)
+        variant, remaining = self._for_feeds(feeds, general=self._first is not None)
         try:
             return variant.executable.run(remaining, out)
         except AssumptionFailed:  # in an arm, a loop or after a computed size

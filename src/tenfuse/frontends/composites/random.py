@@ -29,7 +29,8 @@ _FRACTION_BITS = 24
 
 def fresh_key(builder: Builder, seed: int | None = None) -> Key:
     """Equal seeds give equal draws. Without one, no other operator of the graph has this key."""
-    return (next(builder.streams), 1) if seed is None else (seed % 2**32, 0)
+    stream = next(builder.streams)
+    return (stream, 1) if seed is None else (seed % 2**32, 0)
 
 
 def threefry(key: Key, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

@@ -112,5 +112,6 @@ class Run:
         self.seconds[number] += self._since - start
 
     def _read(self, to: Any, address: int, size: int) -> None:
-        memory = next(x for x in self.arenas if 0 <= address - x.address < x.size)
+        holders = (x for x in self.arenas if 0 <= address - x.address < x.size)
+        memory = next(holders, Memory(None, address, size))  # or an input that came through DLPack
         self.device.read(memory, address - memory.address, np.ctypeslib.as_array(to, (size,)))

@@ -1,4 +1,4 @@
-"""Branches, loops and sizes that depend on values: the reference, and compiled code on each target."""
+"""Branches, loops and sizes that depend on values, in the reference and on each target."""
 
 import os
 import signal
@@ -49,7 +49,8 @@ PROGRAMS = {
     "an arm that the sizes do not suit": (
         """(float[n] x) => (float y) {
             six = Constant<value = int64 {6}>()  n = Size(x)  c = Equal(n, six)
-            y = If(c) <then_branch = a() => (float r) { p = MatMul(x, w)  r = ReduceSum<keepdims = 0>(p) },
+            y = If(c) <then_branch = a() => (float r) {
+                           p = MatMul(x, w)  r = ReduceSum<keepdims = 0>(p) },
                        else_branch = b() => (float r) { r = ReduceMax<keepdims = 0>(x) }>
         }""",
         [given(x=floats(n)) for n in (6, 2, 9)],
@@ -72,7 +73,8 @@ PROGRAMS = {
     ),
     "a carried value that grows": (
         """(int64 m, float[n, 6] x) => (float[?, 6] y) {
-            y = Loop(m, "", x) <body = b(int64 i, bool c, float[?, 6] a) => (bool d, float[?, 6] z) {
+            y = Loop(m, "", x) <body = b(int64 i, bool c, float[?, 6] a)
+                    => (bool d, float[?, 6] z) {
                 d = Identity(c)  first = Constant<value = int64[1] {0}>()
                 mean = ReduceMean(a, first)  p = MatMul(mean, w)  z = Concat<axis = 0>(a, p) }>
         }""",
@@ -102,8 +104,10 @@ PROGRAMS = {
     "operands that are inputs": (
         """(float[n, 4] x, int64[2] shape, int64[1] start, int64[4] pads, int64 step)
                 => (float[?, ?] r, float[?, ?] s, float[?, ?] p, int64[?] k) {
-            end = Constant<value = int64[1] {9223372036854775807}>()  nine = Constant<value = int64 {9}>()
-            r = Reshape(x, shape)  s = Slice(x, start, end)  p = Pad(x, pads)  k = Range(step, nine, step)
+            end = Constant<value = int64[1] {9223372036854775807}>()
+            nine = Constant<value = int64 {9}>()
+            r = Reshape(x, shape)  s = Slice(x, start, end)
+            p = Pad(x, pads)  k = Range(step, nine, step)
         }""",
         [
             given(x=floats(6, 4), shape=shape, start=ints(start), pads=pads, step=step)
@@ -172,13 +176,24 @@ def test_a_loop_that_never_runs_gives_what_it_was_given():
     assert max(launch.seconds for launch in report.kernels) > 0
 
 
+def test_a_batch_that_goes_through_a_loop_is_not_sliced():
+    text = """(float[n, 6] x) => (float[n, 6] y) {
+        three = Constant<value = int64 {3}>()  yes = Constant<value = bool {1}>()
+        y = Loop(three, yes, x) <body = b(int64 i, bool c, float[n, 6] a)
+                => (bool d, float[n, 6] z) {
+            d = Identity(yes)  first = Constant<value = int64[1] {0}>()
+            mean = ReduceMean(a, first)  z = Add(a, mean) }> }"""
+    report = tenfuse.compile(parse(text)).explain({"x": (1 << 22, 6)})
+    assert report.slices == 1 and report.planned_at_run_time_from is None
+
+
 def test_an_invalid_arm_fails_only_the_calls_that_take_it():
     text = """(bool c, float[5] x) => (float[?] y) {
         y = If(c) <then_branch = a() => (float[?] r) { [product] r = MatMul(x, w) },
                    else_branch = b() => (float[?] r) { r = Neg(x) }> }"""
     model, x = tenfuse.compile(parse(text, w=W)), floats(5)
     assert_array_equal(model.run({"c": False, "x": x})["y"], -x)
-    with pytest.raises(tenfuse.InputError, match="MatMul 'If_0/product'.* 5 and 6"):
+    with pytest.raises(tenfuse.InputError, match=r"MatMul 'If_0/product'.* 5 and 6"):
         model.run({"c": True, "x": x})
 
 
@@ -255,4 +270,4 @@ def test_ctrl_c_ends_a_loop():
 
 def test_random_numbers_in_a_loop_are_refused():
     with pytest.raises(tenfuse.UnsupportedError, match="random"):
-        tenfuse.compile(parse(FOREVER.replace("Neg", "RandomNormalLike")))
+        tenfuse.compile(parse(FOREVER.replace("Neg", "RandomNormalLike")), constants={"m": 3})

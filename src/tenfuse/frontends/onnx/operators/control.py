@@ -14,7 +14,7 @@ from tenfuse.frontends.control import Tensors
 from tenfuse.frontends.limits import MAX_PARTS
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.onnx.values import Subgraph, Value
-from tenfuse.frontends.primitives import concat, where
+from tenfuse.frontends.primitives import concat
 from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir.control import LARGEST_SIZE
 
@@ -49,7 +49,7 @@ def loop(
     if first.dtype is not DType.BOOL or (limit is not None and limit.dtype is not DType.INT64):
         raise builder.error("the trip count must be an int64, and the condition a bool")
     # Without a condition to start from, the body's is ignored.
-    conditional = condition is not None and not _keeps_going(body)
+    conditional = condition is not None
 
     def step(iteration: Index, values: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
         flag, *results = _tensors(builder, _iterate(builder, body, iteration, values[conditional:]))
@@ -57,8 +57,6 @@ def loop(
         return [*flags, *results[:carried]], results[carried:]
 
     most = builder.sizes(LARGEST_SIZE) if limit is None else views.reshape(limit, ())
-    if not conditional and not known.value(first):
-        most = where(first, most, 0)
     count = known.count(most, "the trip count")
     values = [*[first] * conditional, *_tensors(builder, initial)]
     last, rows = control.loop(builder, count, step, values, conditional=conditional)
@@ -133,17 +131,6 @@ def _iterate(
     )
     shaped = (views.reshape(x, [1] * len(port.type.tensor_type.shape.dim)) for port, x in scalars)
     return body(*shaped, *values)
-
-
-def _keeps_going(body: Subgraph) -> bool:
-    """Whether the body's condition is plainly the one that it was given."""
-    graph = body.proto
-    producers = {name: node for node in graph.node for name in node.output}
-    name = graph.output[0].name
-    for _ in graph.node:
-        if (node := producers.get(name)) and node.op_type == "Identity" and node.input:
-            name = node.input[0]
-    return name == graph.input[1].name
 
 
 def _unrolled(

@@ -10,6 +10,7 @@ from support import gpus, mock_cuda
 from support.onnx_text import floats, parse
 
 import tenfuse
+from tenfuse.dtypes import DType
 from tenfuse.runtime.gpu.device import Memory, open_device
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -74,6 +75,25 @@ def test_a_device_array_reaches_the_general_variant():
         parse("(float[n] a, float[m] b) => (float[] y) { y = Add(a, b) }"), target="cuda"
     )
     assert_array_equal(to_host(model.run({"a": to_device(W), "b": W[:1]})["y"]), W + W[0])
+
+
+def test_the_host_reads_a_condition_that_is_on_the_device():
+    text = """(bool c, float[64] x) => (float[] y) { y = If(c) <
+        then_branch = one () => (float[] a) { a = Neg(x) },
+        else_branch = other () => (float[] b) { b = Abs(x) }
+    > }"""
+    model = tenfuse.compile(parse(text), target="cuda")
+    for condition, expected in ((True, -W), (False, abs(W))):
+        y = model.run({"c": to_device(np.array(condition)), "x": W})["y"]
+        assert_array_equal(to_host(y), expected)
+
+
+@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.value)
+def test_every_element_type_passes_through_dlpack(dtype):
+    device = open_device("cuda", 0)
+    with device.active():
+        view = device.borrow(device.result((2, 3), dtype.numpy), "it")
+    assert (view.shape, view.dtype) == ((2, 3), dtype.numpy)
 
 
 def test_device_arrays_that_do_not_suit_are_refused():

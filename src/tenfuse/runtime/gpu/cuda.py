@@ -42,7 +42,10 @@ class CudaDevice(Device):
                 "target='cpu'"
             ) from error
         if number >= count:
-            raise NoDevice(f"there is no CUDA device {number}: {count} found. Choose another")
+            raise NoDevice(
+                f"there is no CUDA device {number}: the driver shows {count}. Choose another, or "
+                "check CUDA_VISIBLE_DEVICES"
+            )
         self._device = core.Device(number)
         facts = self._device.properties
         self.limits = Limits(

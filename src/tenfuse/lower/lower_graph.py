@@ -2,7 +2,7 @@
 
     y = exp(transpose(x))   ->   t0[i0, i1] = exp(in0[8*i1 + i0])
 
-Also gone afterwards are scalar constants, arithmetic on iota, and casts that widen a constant or
+Also gone afterwards are scalars of sizes, arithmetic on iota, and casts that widen a constant or
 the integer operand of a contraction. Each output is a copy, which `place_results` may remove.
 """
 
@@ -23,6 +23,8 @@ from tenfuse.ir import graph as g
 from tenfuse.ir import stages as s
 from tenfuse.ir.evaluate import compact
 from tenfuse.lower.index_arithmetic import index_arithmetic, known_position, reshaped_index
+
+_SHORT_FORMULA = 40
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class _Lowering:
         operands = [self.elements[operand] for operand in node.operands]
         kind, value = self._define(node, index, operands)
         views = frozenset[int]().union(*(operand.views for operand in operands))
-        if kind is not None:
+        if kind is not None and not (isinstance(kind, s.Map) and _is_of_sizes(value)):
             return self.add(node, index, kind, value, views)
         if operands and node.source is not None:
             views |= {node.source}
@@ -187,6 +189,13 @@ class _Lowering:
         if not isinstance(plain, Load) or node.dtype.bytes <= value.dtype.bytes:
             return False
         return plain.buffer in self.constants or (node in self._factors and node.dtype.is_integer)
+
+
+def _is_of_sizes(value: Value) -> bool:
+    """Whether it is a short formula of sizes alone, such as the count in a mean."""
+    if value.loads or any(variable.extent is not None for variable in value.variables):
+        return False
+    return bool(value.variables) and sum(1 for _ in expr.walk(value)) < _SHORT_FORMULA
 
 
 def _generic(shape: Shape, letter: str) -> Shape:

@@ -23,6 +23,7 @@ from tenfuse.schedule.vectorize import Vectorizer
 from tenfuse.target import Target
 
 _DEEP = 1024
+_MANY_TILES = 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def plan_region(
                 continue
             scratch = scratch_bytes(plan, lengths, setting.memory)
             choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
-        best = min(choices, key=lambda x: x.cost.seconds * risk(x.plan), default=None)
+        best = min(choices, key=lambda x: x.cost.seconds * risk(x), default=None)
         if best and not (copies and _is_cramped_by_copies(best, setting)):
             return best
     return min(refusals, key=lambda refusal: refusal.needed)
@@ -69,13 +70,18 @@ def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
     return bool(copied) and choice.scratch_bytes > setting.scratch_limit * 0.9
 
 
-def risk(plan: Plan) -> float:
-    """A factor on the time, for scratch that grows with free sizes and so will leave the cache."""
+def risk(choice: Choice) -> float:
+    """A factor on the time, for scratch that grows with free sizes and so will leave the cache.
+
+    Few tiles that each hold whole images are worst: they will not share out among threads either.
+    """
+    plan = choice.plan
     growing = (
         {size for axis in layout.axes if axis not in plan.cuts for size in extent(axis).variables}
         for layout in plan.layouts.values()
     )
-    return 1 + 0.25 * max(map(len, growing), default=0) ** 2
+    sizes = max(map(len, growing), default=0)
+    return 1 + 0.25 * (sizes**2 if choice.cost.tiles < _MANY_TILES else min(sizes, 1))
 
 
 def _drafts(

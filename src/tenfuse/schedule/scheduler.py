@@ -121,7 +121,7 @@ class Scheduler:
             )
         if isinstance(choice, ScratchTooLarge):
             return choice if region.shared else UnboundedRegion()
-        seconds = choice.cost.seconds * risk(choice.plan)
+        seconds = choice.cost.seconds * risk(choice)
         if share := min(math.sqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
             lengths, machine = lengths_at(region, dict.fromkeys(typical, 1)), self.setting.machine
             seconds += share * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds

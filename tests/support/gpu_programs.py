@@ -115,6 +115,7 @@ PROGRAMS = {
         {"scratch_limit": 12 << 10, "fusion": "greedy"},
     ),
     "sort": Program("v, y = TopK(x, k)", {"x": integers(40, 3, 301)}, {"k": i64([301])}),
+    "top": Program("v, y = TopK(x, k)", {"x": integers(40, 3, 301)}, {"k": i64([5])}),
     "scatter": Program(
         "y = ScatterElements<axis = 1>(x, i, u)",
         {"x": floats(40, 7), "i": integers(7, 40, 12), "u": floats(40, 12)},

@@ -135,7 +135,7 @@ def test_representable_powers_and_limits_are_exact(platform, tmp_path):
 def test_each_routine_comes_with_all_that_it_calls(platform, tmp_path):
     for op, dtype in CALLS:
         call = f"tf_{op.value}_{dtype.value}({'1, 1' if op in BINARY else '1'})"
-        main = f"int main(void) {{ return {call} > 9; }}"
+        main = f"int main(void) {{ return __builtin_isnan({call}); }}"
         platform.run(prelude({dtype}, {(op, dtype)}) + main, tmp_path, flags=["-O0"])
 
 

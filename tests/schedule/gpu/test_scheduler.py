@@ -21,7 +21,7 @@ NOTES = {
     "convolution": "in registers",
     "attention": "splits rows into blocks",
 }
-SEVERAL_LAUNCHES = {"scatter", "wide_concatenation"}
+SEVERAL_LAUNCHES = {"scatter", "top", "wide_concatenation"}
 
 
 def test_psum_is_one_kernel(target):

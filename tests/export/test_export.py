@@ -16,7 +16,7 @@ from tenfuse.cli import main
 from tenfuse.target import runnable_targets
 
 needs_x86 = pytest.mark.skipif("x86-64" not in runnable_targets(), reason="needs an x86 host")
-BAD_SHAPE, TOO_SMALL, UNSUPPORTED_SHAPE, UNSUPPORTED_CPU = 2, 4, 5, 6
+BAD_VALUE, TOO_SMALL, UNSUPPORTED_SHAPE, UNSUPPORTED_CPU = 3, 4, 5, 6
 
 
 @pytest.fixture(scope="module")
@@ -192,12 +192,22 @@ def test_a_model_that_takes_no_made_up_input_is_checked_for_refusing_it(tmp_path
 
 
 @pytest.mark.slow
-def test_a_size_that_depends_on_values(tmp_path):
+@pytest.mark.parametrize("most", [500, None])
+def test_a_size_that_depends_on_values_is_known_ahead_only_by_its_maximum(tmp_path, most):
     source = parse("""g (float[n] x) => (int64[1, found] places, float[n] y) {
         places = NonZero(x) y = Neg(x) }""")
-    model = tenfuse.compile(source)
+    shapes = most and {"places": (1, tenfuse.Dim("found", max=most))}
+    model = tenfuse.compile(source, shapes=shapes)
     model.export_c(tmp_path)
     assert "places is equal" in GCC.make(tmp_path, "check")
+    exported = Exported(tmp_path, model)
+    for x in map(np.float32, ([0, 0], [0, 1, 0, 2], [1] * 500) if most else ()):
+        outputs = exported.run({"x": x})
+        assert_array_equal(outputs["places"], np.nonzero(x))
+        assert_array_equal(outputs["y"], -x)
+    with pytest.raises(Refused) as raised:
+        exported.run({"x": np.ones(501)})
+    assert raised.value.args[0] == (BAD_VALUE if most else TOO_SMALL)
 
 
 @pytest.mark.slow

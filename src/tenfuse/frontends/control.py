@@ -7,7 +7,7 @@ A function may use any tensor from outside, and may be called more than once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tenfuse import expr
@@ -79,7 +79,8 @@ def loop(
     """The last carried values, and the given rows stacked. Each of `taken` has `count` rows.
 
     A `conditional` loop also ends once its first carried value, a scalar, is false. If it gives
-    rows it runs twice: first only as much as it takes to count them, then to fill them in.
+    rows it runs twice: first only as much as it takes to count them, then to fill them in. Where
+    only the body can tell the shape of a row, one iteration runs beforehand to do so.
     """
     message = "a loop of {} steps cannot go over {} rows"
     taken = [views.conform(x, 0, count, message) for x in taken]
@@ -117,8 +118,31 @@ def loop(
         graph.results[carried:],
         {iteration, *region.symbols, *(x.symbol for x in varying)},
     )
-    if any(not inner.isdisjoint(dim.variables) for row in rows for dim in row.shape):
-        raise UnsupportedError(builder.blame("the shape of a scan output depends on the iteration"))
+    unsettled = [
+        (n, axis)
+        for n, row in enumerate(rows)
+        for axis, dim in enumerate(row.shape)
+        if not inner.isdisjoint(dim.variables)
+    ]
+    if unsettled:
+        first = expr.minimum(count, 1)
+        backwards = tuple(taken_backwards) or (False,) * len(taken)
+        starts = [
+            views.slice_axis(x, 0, (count - first) * back, first)
+            for x, back in zip(taken, backwards, strict=True)
+        ]
+        probe, zeros = _measuring(body, unsettled), builder.sizes([0] * len(unsettled))
+        last, _ = loop(builder, first, probe, [*initial, zeros], starts, conditional=conditional)
+        return loop(
+            builder,
+            count,
+            _conforming(body, dict(zip(unsettled, read_sizes(last[-1]), strict=True))),
+            initial,
+            taken,
+            taken_backwards=taken_backwards,
+            given_backwards=given_backwards,
+            conditional=conditional,
+        )
     if conditional and not stops and not known.value(initial[0]):
         count = known.count(where(initial[0], builder.sizes(count), 0), "the trip count")
     primitive = control.Loop(
@@ -144,6 +168,28 @@ def loop(
     shapes += [(x.dtype, (count, *(expr.maximum(dim, 0) for dim in x.shape))) for x in rows]
     results = _results(builder, primitive, operands, shapes)
     return results[:carried], results[carried:]
+
+
+def _measuring(body: Body, places: Sequence[tuple[int, int]]) -> Body:
+    """In place of its rows, it gives these of their dims as a last carried value."""
+
+    def measure(iteration: Index, carried: Tensors, taken: Tensors) -> tuple[Tensors, Tensors]:
+        following, rows = body(iteration, carried[:-1], taken)
+        return [*following, carried[-1].builder.sizes([rows[n].shape[a] for n, a in places])], []
+
+    return measure
+
+
+def _conforming(body: Body, sizes: Mapping[tuple[int, int], Index]) -> Body:
+    def conform(iteration: Index, carried: Tensors, taken: Tensors) -> tuple[Tensors, Tensors]:
+        following, rows = body(iteration, carried, taken)
+        rows = list(rows)
+        for (n, axis), size in sizes.items():
+            message = "a scan output had a size of {} at first, and has one of {} later"
+            rows[n] = views.conform(rows[n], axis, size, message)
+        return following, rows
+
+    return conform
 
 
 def _count_iterations(builder: Builder, loop: control.Loop, operands: Tensors) -> Index:

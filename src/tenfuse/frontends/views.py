@@ -47,12 +47,13 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     return x.builder.add(g.Transpose(order), [x], x.dtype, [x.shape[axis] for axis in order])
 
 
-def broadcast_shape(builder: Builder, *shapes: Sequence[Size]) -> Shape:
-    """The shape that NumPy's rule gives."""
+def broadcast_shape(builder: Builder, *shapes: Sequence[Size], assume: bool = True) -> Shape:
+    """The shape that NumPy's rule gives. Sizes that may be equal are, if that may be assumed."""
     result = [ONE] * max(map(len, shapes))
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):
-            result[axis] = _broadcast_dim(builder, *map(builder.resolve, (result[axis], dim)))
+            a, b = map(builder.resolve, (result[axis], dim))
+            result[axis] = _broadcast_dim(builder, a, b, assume and not builder.general)
     return tuple(map(builder.resolve, result))
 
 
@@ -124,11 +125,11 @@ def positions(builder: Builder, shape: Sequence[Size], axis: int) -> Tensor:
     return broadcast_to(reshape(builder.iota(shape[axis]), alone), shape)
 
 
-def _broadcast_dim(builder: Builder, a: Index, b: Index) -> Index:
+def _broadcast_dim(builder: Builder, a: Index, b: Index, assume: bool) -> Index:
     for first, second in ((a, b), (b, a)):
         if _covers(builder, first, second):
             return first
-    if not builder.general and expr.equal(a, b) is not ZERO:
+    if assume and expr.equal(a, b) is not ZERO:
         return builder.same(a, b, _NO_BROADCAST, assumption=True)
     builder.require(expr.maximum(_either(a, b, ONE), expr.equal(b, 1)), _NO_BROADCAST, a, b)
     joint = a if expr.equal(a, 1) is ZERO else b if expr.equal(b, 1) is ZERO else _other(a, b)

@@ -89,6 +89,14 @@ PROGRAMS = {
         }""",
         [given(x=floats(9, 5)), given(x=-np.ones((2, 5), np.float32))],
     ),
+    "rows that are slices": (
+        """(int64 m, float[n] x) => (float[?, ?] ys) {
+            ys = Loop(m, "") <body = b(int64 i, bool c) => (bool d, float[?] row) {
+                d = Identity(c)  two = Constant<value = int64[1] {2}>()
+                start = Mul(i, two)  end = Add(start, two)  row = Slice(x, start, end) }>
+        }""",
+        [given(m=3, x=floats(7)), given(m=1, x=floats(1))],
+    ),
     "nonzero": (
         NONZERO,
         [

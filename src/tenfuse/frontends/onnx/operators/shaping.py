@@ -69,7 +69,8 @@ def transpose(x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
 @operator("Expand", since=8)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     dims = [views.natural(x.builder, dim) for dim in known.sizes(shape, "the shape", natural=True)]
-    return views.broadcast_to(x, views.broadcast_shape(x.builder, x.shape, dims))
+    assume = not known.is_computed(shape)  # a shape that is data often has 1 for "as it is"
+    return views.broadcast_to(x, views.broadcast_shape(x.builder, x.shape, dims, assume=assume))
 
 
 @operator("Tile", since=6)

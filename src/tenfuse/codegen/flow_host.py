@@ -217,10 +217,10 @@ class FlowHost:
             body += ["char holds;", _read("holds", carried[0].current), "if (!holds) break;"]
         body.append(f"frame->symbols[{self.numbers[step.iteration]}] = i;")
         body += self._outdate([step.iteration])
-        for n, x in enumerate(step.rows):
-            before += self._using([x.size], f"row[{n}] = {{}};".format)
-            position = "(count - 1 - i)" if x.reverse else "i"
-            body.append(f"values[{x.row}] = values[{x.whole}] + {position} * row[{n}];")
+        for n, row in enumerate(step.rows):
+            before += self._using([row.size], f"row[{n}] = {{}};".format)
+            position = "(count - 1 - i)" if row.reverse else "i"
+            body.append(f"values[{row.row}] = values[{row.whole}] + {position} * row[{n}];")
         need = f"need{number}(frame)"
         copying = f"tf_part_needs(frame, parts + {step.copy.part})" if step.copy else "0"
         if step.start:

@@ -36,7 +36,7 @@ def branch(condition: Tensor, *arms: Callable[[], Tensors]) -> list[Tensor]:
     built: list[Region | ModelError] = []
     for arm in arms:
         try:
-            built.append(builder.region([], lambda arm=arm: arm()))  # type: ignore[misc]
+            built.append(builder.region([], arm))
         except ModelError as error:
             built.append(error)
     valid = next((x for x in built if isinstance(x, Region)), None)
@@ -51,10 +51,11 @@ def branch(condition: Tensor, *arms: Callable[[], Tensors]) -> list[Tensor]:
     for position, (a, b) in enumerate(zip(first, second, strict=True)):
         shape = []
         for axis, (one, other) in enumerate(zip(a.shape, b.shape, strict=True)):
-            if inner.isdisjoint(one.variables | other.variables) and (
-                one is other or test is not None
-            ):
-                shape.append(one if one is other else expr.select(test, one, other))
+            is_outer = inner.isdisjoint(one.variables | other.variables)
+            if is_outer and one is other:
+                shape.append(one)
+            elif is_outer and test is not None:
+                shape.append(expr.select(test, one, other))
             else:
                 open_axes.append(control.Axis(builder.computed_size(), position, axis))
                 shape.append(open_axes[-1].symbol.index)
@@ -213,8 +214,8 @@ def _count_iterations(builder: Builder, loop: control.Loop, operands: Tensors) -
         signature, (*new.values(), reached), (*(new[x] for x in body.results[:at]), reached)
     )
     loop = _opened(builder, replace(loop, body=counting, carried=at + 1, given=()))
-    node = builder.add(loop, [*operands[:at], builder.sizes(0), *operands[at:]], DType.BOOL, ())
-    return read_sizes(builder.add(g.Result(at), [node], DType.INT64, ()))[0]
+    counter = builder.add(loop, [*operands[:at], builder.sizes(0), *operands[at:]], DType.BOOL, ())
+    return read_sizes(builder.add(g.Result(at), [counter], DType.INT64, ()))[0]
 
 
 def _opened(builder: Builder, loop: control.Loop) -> control.Loop:

@@ -107,9 +107,9 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Index:
         moves = known.count(cast(elementwise(Op.NE, delta, 0), DType.INT64), "the step")
         builder.require(expr.less(0, moves), "the step of a range cannot be 0")
     if whole:
-        span, delta = cast(limit, DType.INT64) - cast(start, DType.INT64), cast(delta, DType.INT64)
-        span, stride_size = where(delta < 0, -span, span), elementwise(Op.ABS, delta)
-        return known.count(where(span > 0, (span - 1) / stride_size + 1, 0), what)
+        start, limit, delta = (cast(x, DType.INT64) for x in (start, limit, delta))
+        way = where(delta < 0, start - limit, limit - start)
+        return known.count(where(way > 0, (way - 1) / elementwise(Op.ABS, delta) + 1, 0), what)
     steps = elementwise(Op.CEIL, (limit - start) / delta)
     if known.value(delta) != 1 and known.is_computed(cast(steps, DType.INT64)):
         first_wide, last_wide, step_wide = (cast(x, DType.FLOAT64) for x in (start, limit, delta))

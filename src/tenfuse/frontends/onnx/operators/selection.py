@@ -47,7 +47,7 @@ def non_max_suppression(
     builder = boxes.builder
     if boxes.rank != 3 or scores.rank != 3:
         raise builder.error("the boxes and the scores must have rank 3")
-    for axis, size in enumerate((scores.shape[0], scores.shape[2], 4)):
+    for axis, size in enumerate((scores.shape[0], scores.shape[2], expr.constant(4))):
         boxes = views.conform(boxes, axis, size, "the boxes need a size of {}, not of {}")
     a, b, c, d = (unsqueeze(select(boxes, 2, n), [1]) for n in range(4))
     if center_point_box:

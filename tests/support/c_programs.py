@@ -1,5 +1,6 @@
 """Build and run a C program for each instruction set and compiler that this machine has."""
 
+import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -8,6 +9,14 @@ import pytest
 
 from tenfuse.target import named_target, runnable_targets
 from tenfuse.toolchain import BASE_FLAGS
+
+
+def require_programs(*programs):
+    """CI installs every tool, so there a missing one is a failure."""
+    for program in programs:
+        if not shutil.which(program):
+            give_up = pytest.fail if os.environ.get("TENFUSE_TEST_TOOLS") else pytest.skip
+            give_up(f"{program} is not installed; .ci/run lists the Debian packages")
 
 
 @dataclass(frozen=True)
@@ -22,9 +31,7 @@ class Platform:
 
     def run(self, source, folder, given=b"", flags=()):
         """What the program prints when it reads `given`."""
-        for program in (self.compiler[0], *self.emulator):
-            if not shutil.which(program):
-                pytest.skip(f"{program} is not installed")
+        require_programs(self.compiler[0], *self.emulator)
         (folder / "main.c").write_text(source)
         flags = [*BASE_FLAGS, *named_target(self.target).flags, *flags]
         build = [*self.compiler, *flags, "-Wall", "-Werror", "main.c", "-lm", "-o", "main"]

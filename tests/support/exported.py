@@ -2,13 +2,12 @@
 
 import io
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pytest
+from support.c_programs import require_programs
 
 from tenfuse.export import export_c
 from tenfuse.export.stored_call import encode
@@ -25,11 +24,7 @@ class Toolchain:
     words: tuple[str, ...] = ()  # for make
 
     def require(self):
-        """CI installs every tool, so there a missing one is a failure."""
-        for program in ("make", self.compiler.split()[0], *self.emulator.split()[:1]):
-            if not shutil.which(program):
-                give_up = pytest.fail if os.environ.get("TENFUSE_TEST_TOOLS") else pytest.skip
-                give_up(f"{program} is not installed; .ci/run lists the Debian packages")
+        require_programs("make", self.compiler.split()[0], *self.emulator.split()[:1])
         return self
 
     def make(self, folder, *words, succeeds=True):

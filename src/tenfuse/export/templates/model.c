@@ -15,6 +15,7 @@
 
 enum { INPUTS = @NAME@_INPUTS, OUTPUTS = @NAME@_OUTPUTS, DIMS = @NAME@_MOST_DIMS, ALIGNMENT = 64 };
 #define MOST_ELEMENTS 0x1p48
+#define MOST_GUESSED (64 << 20)
 
 /* `message` shows the call's two details where it has \1 and \2. */
 typedef struct {
@@ -215,8 +216,9 @@ static @name@_status execute(@name@_call *call, const plan *self) {
   if (!status) return copy_open_outputs(call, chosen, request->workspace, ledger->outputs);
   if (ledger->workspace_bytes <= room)
     return fail_with(call, @NAME@_BAD_VALUE, chosen->faults[status - 1], outcome.detail);
-  const int64_t needed = ledger->workspace_bytes, likely = ledger->likely_bytes;
-  set_workspace(call, likely > needed ? likely : needed);
+  /* The guess saves attempts, but may count an arm that is not taken. */
+  const int64_t needed = ledger->workspace_bytes, more = ledger->likely_bytes - needed;
+  set_workspace(call, needed + (more < 0 ? 0 : more < MOST_GUESSED ? more : MOST_GUESSED));
   return check_room(call, chosen, false);
 }
 

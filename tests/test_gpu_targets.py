@@ -32,7 +32,9 @@ def test_oclgrind_finds_nothing_in_random_graphs():
     seeds = list(islice((seed for seed in count(28) if is_small(random_case(seed))), 16))
     script = (
         "from support.fuzz import check, random_case, replace\n"
-        f"for seed in {seeds}: print(seed, flush=True); check(replace(random_case(seed), cpu='opencl'))"
+        f"for seed in {seeds}:\n"
+        "    print(seed, flush=True)\n"
+        "    check(replace(random_case(seed), cpu='opencl'))"
     )
     assert gpus.under_oclgrind("-c", script).split() == list(map(str, seeds))
 

@@ -31,7 +31,9 @@ def split_graph(graph: g.Graph) -> flow.Flow:
     rest = replace(signature, checks=tuple(x for x in signature.checks if x not in early))
     placed = {value for n, value in outputs.items() if n not in late}
     main = _Splitter(program, replace(graph, signature=rest), inputs, outputs, placed).routine
-    parts, count = tuple(program.parts), next(program.values)
+    order: list[int] = []
+    main = _in_order(main, order)
+    parts, count = tuple(program.parts[number] for number in order), next(program.values)
     return flow.Flow(replace(signature, checks=early), parts, main, count, tuple(late))
 
 
@@ -258,6 +260,24 @@ class _Splitter:
             tuple((outer.symbol, inner.symbol.index) for outer, inner in ends),
             node.source,
         )
+
+
+def _in_order(routine: flow.Routine, order: list[int]) -> flow.Routine:
+    """Numbers the parts as they come, which is how reports and timings list their launches."""
+
+    def run(step: flow.Run) -> flow.Run:
+        order.append(step.part)
+        return replace(step, part=len(order) - 1)
+
+    def numbered(step: flow.Step) -> flow.Step:
+        if isinstance(step, flow.Choose):
+            return replace(step, arms=tuple(_in_order(arm, order) for arm in step.arms))
+        if isinstance(step, flow.Repeat):
+            body = _in_order(step.body, order)
+            return replace(step, body=body, copy=step.copy and run(step.copy))
+        return run(step) if isinstance(step, flow.Run) else step
+
+    return tuple(replace(x, steps=tuple(map(numbered, x.steps))) for x in routine)
 
 
 def _carried_in_use(loop: control.Loop, wanted: set[int]) -> list[int]:

@@ -184,6 +184,13 @@ def test_a_loop_that_never_runs_gives_what_it_was_given():
     assert max(launch.seconds for launch in report.kernels) > 0
 
 
+def test_a_profile_times_only_the_arm_that_ran():
+    model = compiled("arms of other shapes")
+    report = model._timed_report(given(c=False, x=floats(40, 6)))
+    idle = {kind for launch in report.kernels if not launch.seconds for kind in launch.op_kinds}
+    assert idle == {"MatMul"}
+
+
 def test_a_batch_that_goes_through_a_loop_is_not_sliced():
     text = """(float[n, 6] x) => (float[n, 6] y) {
         three = Constant<value = int64 {3}>()  yes = Constant<value = bool {1}>()

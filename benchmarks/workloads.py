@@ -43,6 +43,18 @@ def _integers(low: int, high: int, random: np.random.Generator, shape: Shape) ->
     return random.integers(low, high, shape, dtype=np.int64)
 
 
+def _bytes(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return _integers(0, 256, random, shape).astype(np.int32)
+
+
+def _fixed(value: np.ndarray, random: np.random.Generator, shape: Shape) -> np.ndarray:
+    return value
+
+
+def _minilm_path() -> Path:
+    return onnx_path("minilm")
+
+
 def _page(random: np.random.Generator, shape: Shape) -> np.ndarray:
     """Lines of dark marks on white. In plain noise a detector of text finds only zeros."""
     batch, channels, height, width = shape
@@ -225,7 +237,7 @@ _CACHE_NAMES = [f"{layer}.{part}" for layer in range(30) for part in ("key", "va
 _PUBLISHED = (
     Published(
         "magika",
-        (Input("bytes", ("batch", 2048), lambda *how: _integers(0, 256, *how).astype(np.int32)),),
+        (Input("bytes", ("batch", 2048), _bytes),),
         obtain=partial(
             published.from_wheel, "magika==0.6.3", "magika/models/standard_v3_3/model.onnx"
         ),
@@ -243,7 +255,7 @@ _PUBLISHED = (
     Published(
         "minilm_optimized",
         _MINILM.inputs,
-        obtain=partial(published.optimized_bert, lambda: onnx_path("minilm")),
+        obtain=partial(published.optimized_bert, _minilm_path),
     ),
     Decoder(
         "smollm2_cached",
@@ -260,7 +272,7 @@ _PUBLISHED = (
         (
             Input("input", ("batch", 576)),
             Input("state", (2, "batch", 128)),
-            Input("sr", (), lambda *_: np.array(16000)),
+            Input("sr", (), partial(_fixed, np.array(16000))),
         ),
         obtain=partial(published.from_wheel, "silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     ),
@@ -270,7 +282,7 @@ _PUBLISHED = (
             Input("input", (1, 100), partial(_integers, 3, 130)),
             Input("input_lengths", (1,), partial(_integers, 100, 101)),
             # No noise, since no two engines draw the same numbers.
-            Input("scales", (3,), lambda *_: np.array([0, 1, 0], np.float32)),
+            Input("scales", (3,), partial(_fixed, np.array([0, 1, 0], np.float32))),
         ),
         obtain=partial(published.from_hub, "rhasspy/piper-voices", _VOICE),
         tolerance=1e-3,

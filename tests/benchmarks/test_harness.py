@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from benchmarks.engines import Engine
 from benchmarks.race import Entry, Race, relative_error, speedup
 from benchmarks.tables import geometric_means, lead, speed_tables
 from benchmarks.worker import Worker, WorkerError
+from benchmarks.workloads import WORKLOADS
 
 ENGINES = [Engine.parse(label) for label in ("tenfuse", "onnxruntime", "openvino")]
 
@@ -46,3 +49,8 @@ def test_a_worker_keeps_its_object_between_calls_and_reports_its_failure():
         assert worker.call("copy") == [1, 2]
         with pytest.raises(WorkerError, match="ValueError"):
             worker.call("index", 3)
+
+
+def test_every_workload_can_be_sent_to_an_engine_in_another_process():
+    for name, workload in WORKLOADS.items():
+        assert pickle.loads(pickle.dumps(workload)).name == name

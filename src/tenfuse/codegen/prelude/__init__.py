@@ -108,6 +108,9 @@ def _plain_cast(source: DType, result: DType) -> str:
         return f"TF_CAST_TO_BOOL({source.value})"
     if source.is_float and result.is_integer:
         return f"TF_CAST_TO_INTEGER({source.value}, {8 * source.bytes}, {result.value})"
+    if source.is_integer and source.bytes == 8 and result is DType.FLOAT32:
+        instruction = "scvtf" if source.is_signed else "ucvtf"
+        return f'TF_CAST_LONG_TO_FLOAT({source.value}, "{instruction}")'
     macro = "TF_CAST_TO_NARROW" if result.bytes < 4 else "TF_CAST_NUMBER"
     return f"{macro}({source.value}, {_lane(source)}, {result.value}, {8 * result.bytes})"
 

@@ -32,6 +32,21 @@
     (Q##v){pair.halves.low, pair.halves.high}; \
   })
 #define TF_CAST_NUMBER(S, R, V, T, W) TF_CAST(S, T, (T)a, TF_CONVERT_##V##_##W(R, T))
+#ifdef __aarch64__
+/* For a vector clang goes through f64, which rounds twice, and it makes vectors of scalars too. */
+#define TF_CAST_LONG_TO_FLOAT(S, instruction) \
+  TF_INLINE f32 tf_cast_##S##_f32(S a) { \
+    f32 r; \
+    __asm__(instruction " %s0, %x1" : "=w"(r) : "r"(a)); \
+    return r; \
+  } \
+  TF_INLINE f32v tf_cast_##S##_f32v(S##v a) { \
+    return (f32v){tf_cast_##S##_f32(a.low[0]), tf_cast_##S##_f32(a.low[1]), \
+                  tf_cast_##S##_f32(a.high[0]), tf_cast_##S##_f32(a.high[1])}; \
+  }
+#else
+#define TF_CAST_LONG_TO_FLOAT(S, instruction) TF_CAST_NUMBER(S, S, 64, f32, 32)
+#endif
 #define TF_CAST_TO_NARROW(S, R, V, T, B) \
   TF_CAST(S, T, (T)a, TF_WRAP(T, B, 32, TF_CONVERT_##V##_32(R, i32)))
 

@@ -39,10 +39,12 @@ def test_no_kernel_touches_memory_that_is_not_its_own():
 
 
 @pytest.mark.slow
-def test_the_seeds_cover_every_primitive_and_option_with_tight_tolerances():
+def test_the_seeds_cover_every_straight_primitive_and_option_with_tight_tolerances():
     cases = [random_case(seed) for seed in (*QUICK, *SLOW)]
     nodes = [node for case in cases for node in case.graph.nodes]
-    assert {type(node.primitive) for node in nodes} == set(get_args(g.Primitive))
+    # A branch or loop only runs straight-line parts, and has tests of its own.
+    straight = set(get_args(g.Primitive)) - {g.Control, g.Result}
+    assert {type(node.primitive) for node in nodes} == straight
     assert {node.dtype for node in nodes} == set(DType)
     assert {case.cpu for case in cases} == set(runnable_targets())
     modes = {(case.options.fusion, case.options.memory) for case in cases}

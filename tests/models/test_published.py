@@ -40,6 +40,14 @@ def test_agrees_with_onnx_runtime(name):
         assert error <= SOURCES[name].tolerance, sizes
 
 
+def test_one_compile_of_minilm_serves_every_shape_with_padded_masks():
+    model, reference = tenfuse.compile(onnx_path("minilm")), session("minilm")
+    for batch, sequence in ((1, 1), (1, 7), (3, 33), (2, 128), (1, 512)):
+        feeds = SOURCES["minilm"].feeds({"batch": batch, "sequence": sequence})
+        feeds["attention_mask"][-1, sequence - sequence // 3 :] = 0
+        assert relative_error(list(model.run(feeds).values()), reference.run(None, feeds)) <= 1e-4
+
+
 def test_the_recognizer_reads_lines_of_any_width():
     from PIL import Image, ImageDraw
 

@@ -10,6 +10,8 @@ from tenfuse.model.settings import Settings
 
 
 class EvaluatedModel:
+    _first = None  # It has no compiled variant.
+
     def __init__(self, recipe):
         self.graph = recipe(False, {}, {})
         self.graph.verify()

@@ -24,6 +24,8 @@ _STRAGGLING = 0.1
 # Arithmetic and traffic overlap, all but this share of the shorter.
 _UNHIDDEN = 0.3
 _TILE_CYCLES = 40
+# A tensor of this many second-level caches also evicts all else, and no arithmetic hides that.
+_HUGE = 16
 # The share of blocks that a mask on positions is taken to leave.
 _VISIBLE = 0.7
 # Bytes that one core moves in a cycle. What another kernel just wrote lies partly with other cores.
@@ -51,7 +53,7 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
     tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
     cycles = _TILE_CYCLES + sum(nest_cycles(nest, tile, target.lanes) for nest in plan.nests)
     cycles *= _VISIBLE if plan.bounds else 1
-    traffic, waiting = 0, 0.0
+    traffic, waiting, stalled = 0, 0.0, 0.0
     seen: set[tuple[str, int]] = set()
     for access in plan.accesses:
         whole, touched = plan.bytes(access, lengths), plan.bytes(access, tile)
@@ -62,8 +64,10 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
         else:
             seen.add((access.buffer, whole))
             traffic += whole
+            if whole > _HUGE * target.l2_bytes and access.buffer not in plan.region.constants:
+                stalled += whole / _MAIN_MEMORY / tiles
             waiting += _fetch_cycles(plan, access, whole, touched, tiles, machine) / tiles
-    cycles = max(cycles, waiting) + _UNHIDDEN * min(cycles, waiting)
+    cycles = max(cycles, waiting) + _UNHIDDEN * min(cycles, waiting) + stalled
     launch, waves = _LAUNCH_CYCLES, tiles / machine.threads
     if waves < 8:
         waves = math.ceil(waves)

@@ -4,6 +4,7 @@ import copy
 import gc
 import warnings
 import weakref
+from unittest import mock
 
 import pytest
 from support.evaluated import evaluated
@@ -239,11 +240,12 @@ def test_an_unknown_option_is_named():
         compiled(torch.sin, options={"fusoin": "none"})(torch.ones(1))
 
 
-def test_what_the_compiler_refuses_runs_in_eager(monkeypatch):
+def test_what_the_compiler_refuses_runs_in_eager():
     def refuse(settings, recipe):
         raise tenfuse.UnsupportedError("too hard")
 
-    monkeypatch.setattr("tenfuse.model.settings.Settings.compile", refuse)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        agree(lambda x: x + 1, [torch.ones(2)], [torch.ones(2)])
-    assert sum("too hard" in str(each.message) for each in caught) == 1
+    # Undone here and not by a fixture, which would put back the patch of `graphs` for good.
+    with mock.patch("tenfuse.model.settings.Settings.compile", refuse):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            agree(lambda x: x + 1, [torch.ones(2)], [torch.ones(2)])
+        assert sum("too hard" in str(each.message) for each in caught) == 1

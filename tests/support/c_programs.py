@@ -47,7 +47,9 @@ def _succeed(command, folder, given):
 
 def platforms():
     """Parameters for a test. All but the host's best with its own compiler are marked slow."""
-    native = runnable_targets()
+    # An extension changes only the products of bytes, which are tested on every target elsewhere.
+    runnable = runnable_targets()
+    native = [name for name in runnable if not any(x.startswith(f"{name}+") for x in runnable)]
     found = {f"{name}-{cc}": Platform(name, (cc,)) for cc in ("cc", "clang") for name in native}
     if "armv8-a" not in native:
         for cc in (("aarch64-linux-gnu-gcc",), ("clang", "--target=aarch64-linux-gnu")):

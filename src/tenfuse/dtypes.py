@@ -43,7 +43,8 @@ class DType(Enum):
             return np.dtype(self.name.lower())
         import ml_dtypes  # which takes longer than loading a saved model
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     @cached_property
     def bytes(self) -> int:

@@ -26,8 +26,10 @@ def split_reductions(program: Stages) -> Stages:
     return replace(program, stages=tuple(x for s in program.stages for x in _steps(s, program)))
 
 
-def _in_ragged_parts(stage: Stage, kind: Reduce) -> Stage:
+def _in_ragged_parts(stage: Stage) -> Stage:
     """With its last axis in parts of one length, the last of them filled up with the identity."""
+    kind = stage.kind
+    assert isinstance(kind, Reduce)
     *outer, last = kind.axes
     part, within = (
         Var("part", ceil_divide(extent(last), _RAGGED_PART)),
@@ -52,7 +54,7 @@ def _steps(stage: Stage, program: Stages) -> list[Stage]:
         if factors := [size for size in sizes if length % size == 0]:
             stage = split_axis(stage, last, constant(max(factors, key=lambda size: size & -size)))
         else:
-            stage = _in_ragged_parts(stage, stage.kind)
+            stage = _in_ragged_parts(stage)
     kind = stage.kind
     assert isinstance(kind, Reduce)
     for count in reversed(range(1, len(kind.axes))):

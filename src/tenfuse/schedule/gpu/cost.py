@@ -26,6 +26,7 @@ _LAUNCH_SECONDS = 5e-6
 _MEMORY_BYTES, _CACHE_BYTES, _INSTRUCTIONS = 10, 32, 64
 _RESIDENT_THREADS, _RESIDENT_BYTES = 2048, 128 << 10
 _LOAD_WAIT, _BARRIER_WAIT = 400, 40
+_WARP = 32
 _UNHIDDEN = 0.1  # the share of each limit that the others do not hide
 _SIMPLE = frozenset(
     {Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.MAX, Op.MIN, Op.SELECT}
@@ -76,8 +77,11 @@ def _teams(plan: Plan, nest: Nest, teams: Teams, tile: Mapping[Var, int]) -> tup
     combining = 4 * math.log2(teams.size) if nest.anchor else 0
     in_memory = any(load.buffer not in plan.draft.layouts for load in nest.loads)
     wait = _LOAD_WAIT if in_memory else _BARRIER_WAIT
+    # Warps with no point to work on issue nothing, and only a team's leader ends its reduction.
+    busy = min(1, max(_points(teams.outer, tile) * teams.size, _WARP) / plan.threads)
+    leading = min(1, _WARP / teams.size)
     return (
-        passes * (trips * teams.items * each + combining + ending),
+        passes * busy * (trips * teams.items * each + combining + ending * leading),
         passes * (trips * wait + 5 * combining) + _BARRIER_WAIT,
     )
 

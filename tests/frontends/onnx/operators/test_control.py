@@ -160,6 +160,7 @@ def test_compiled_once_for_all_calls(name, tmp_path):
     assert model.explain(shapes).to_html()
 
 
+@pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_on_a_gpu(name, target):

@@ -122,10 +122,7 @@ class Stage:
 
     @property
     def factors(self) -> tuple[Value, ...]:
-        """The two operands of a contraction, or nothing."""
-        summed = isinstance(self.kind, Reduce) and self.kind.combiner is Op.ADD
-        multiplied = isinstance(self.body, Apply) and self.body.op is Op.MUL
-        return self.body.children if summed and multiplied else ()  # type: ignore[return-value]
+        return factors_of(self.kind, self.body)
 
     def transform(self, change: Callable[[Value], Value]) -> Stage:
         """The stage with `change` applied to each of its expressions."""
@@ -263,6 +260,12 @@ class Stages:
         filled = {home.buffer for home in self.homes.values()}
         for number in range(len(self.signature.outputs)):
             expect(output_buffer(number) in filled, f"nothing writes output {number}")
+
+
+def factors_of(kind: Kind, body: Value) -> tuple[Value, ...]:
+    """The two operands of a contraction, or nothing."""
+    summed = isinstance(kind, Reduce) and kind.combiner is Op.ADD
+    return body.operands if summed and isinstance(body, Apply) and body.op is Op.MUL else ()
 
 
 def input_buffer(position: int) -> str:

@@ -14,10 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from tenfuse.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, as_index, product
+from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product
 from tenfuse.expr.node import Node
-from tenfuse.expr.value import Apply, InRange, Load, Value, load
-from tenfuse.ir.stages import Kind, Map, Reduce, Scan, Scatter, Sort, indices, unflatten
+from tenfuse.expr.value import InRange, Load, Value, load
+from tenfuse.ir.stages import Kind, Map, Reduce, Scan, Scatter, Sort, factors_of, indices, unflatten
 from tenfuse.schedule.match_axes import Axis, Chain, Matching
 
 
@@ -49,12 +49,7 @@ class Task:
 
     @property
     def factors(self) -> tuple[Value, ...]:
-        summed = isinstance(self.kind, Reduce) and self.kind.combiner is Op.ADD
-        return (
-            self.body.operands
-            if summed and isinstance(self.body, Apply) and self.body.op is Op.MUL
-            else ()
-        )
+        return factors_of(self.kind, self.body)
 
 
 @dataclass(frozen=True)

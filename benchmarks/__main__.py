@@ -26,9 +26,10 @@ from typing import Any
 
 from benchmarks import memory, scaling, tables
 from benchmarks.engines import PACKAGES, PEERS, THREADS, Engine
+from benchmarks.files import onnx_path
 from benchmarks.race import Race, Rules, race
-from benchmarks.workloads import GROUPS, SOURCES, WORKLOADS, Workload, at, onnx_path
-from tenfuse.options import FUSION_POLICIES
+from benchmarks.workloads import GROUPS, SOURCES, WORKLOADS, Workload, at
+from tenfuse.base.options import FUSION_POLICIES
 from tenfuse.report.limits import measure_limits
 
 _QUICK_ROUNDS = 7

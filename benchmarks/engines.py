@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import frontends
-from benchmarks.workloads import Feeds, Network, Published, Workload, onnx_path
+from benchmarks.files import onnx_path
+from benchmarks.workloads import Feeds, Network, Published, Workload
 
 THREADS = 2
 PEERS = ("onnxruntime", "openvino", "inductor")

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import tenfuse
-from benchmarks.workloads import onnx_path
+from benchmarks.files import onnx_path
 from tenfuse.export.stored_call import encode
 
 _SECONDS_A_ROUND = 0.4

@@ -18,9 +18,10 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 
 import tenfuse
+from benchmarks.files import onnx_path
 from benchmarks.race import relative_error
 from benchmarks.sources import torch_module
-from benchmarks.workloads import GROUPS, WORKLOADS, Workload, onnx_path
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload
 from tenfuse.report.text import table
 
 ROUNDS, BURST_SECONDS = 21, 0.05

@@ -10,16 +10,16 @@ import random
 from collections.abc import Callable
 
 import numpy as np
+from tenfuse.frontends.tensor import Tensor
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Dim
 from tenfuse.expr import Op
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.composites.normalization import layer_norm, softmax
 from tenfuse.frontends.primitives import cast, contract, elementwise, reduce, scan, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.views import reshape, transpose
 from tenfuse.ir.graph import Graph
-from tenfuse.options import Dim
 
 _FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
 

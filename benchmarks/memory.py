@@ -9,10 +9,11 @@ from typing import Any
 
 from benchmarks.contestant import Contestant
 from benchmarks.engines import Engine
+from benchmarks.files import onnx_path
 from benchmarks.tables import markdown, mebibytes
 from benchmarks.worker import Worker
-from benchmarks.workloads import WORKLOADS, Workload, at, onnx_path
-from tenfuse.options import MEMORY_MODES
+from benchmarks.workloads import WORKLOADS, Workload, at
+from tenfuse.base.options import MEMORY_MODES
 
 _TEXT_SIZES = ((1, 16), (1, 500), (16, 40), (8, 256))
 PLANNED = (

@@ -16,18 +16,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from benchmarks.engines import THREADS
+from benchmarks.files import onnx_path
 from benchmarks.graphs import random_program, transformer
 from benchmarks.tables import Progress, markdown
-from benchmarks.workloads import GROUPS, WORKLOADS, Workload, onnx_path
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload
+from tenfuse.base.options import Options
 from tenfuse.frontends.onnx.importer import import_onnx
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
 from tenfuse.fusion.measure import alternatives, changed
+from tenfuse.fusion.timing import DeviceTimer
 from tenfuse.ir.stages import Stages
-from tenfuse.options import Options
 from tenfuse.pipeline import to_stages
 from tenfuse.schedule.scheduler import Scheduler
-from tenfuse.target import host_target
-from tenfuse.timing import DeviceTimer
+from tenfuse.system.target import host_target
 
 # The clock is taken to order two plans only if they differ by this factor.
 _CLEAR = 1.05

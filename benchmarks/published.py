@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
 
@@ -26,11 +25,11 @@ def from_hub(repository: str, file: str, path: Path) -> None:
     shutil.copyfile(hf_hub_download(repository, file), path)
 
 
-def optimized_bert(original: Callable[[], Path], path: Path) -> None:
+def optimized_bert(original: Path, path: Path) -> None:
     """Run ONNX Runtime's transformer optimizer, which writes `com.microsoft` operators."""
     from onnxruntime.transformers.optimizer import optimize_model
 
-    optimize_model(str(original()), model_type="bert").save_model_to_file(str(path))
+    optimize_model(str(original), model_type="bert").save_model_to_file(str(path))
 
 
 def with_cache(repository: str, path: Path) -> None:

@@ -18,8 +18,9 @@ import numpy as np
 
 from benchmarks.contestant import Contestant
 from benchmarks.engines import THREADS, Engine
+from benchmarks.files import onnx_path
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import Chain, Workload, onnx_path
+from benchmarks.workloads import Chain, Workload
 from tenfuse.report.limits import Floor
 
 REFERENCE = Engine.parse("onnxruntime")

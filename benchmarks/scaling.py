@@ -13,10 +13,11 @@ from dataclasses import dataclass, field, replace
 
 from benchmarks.contestant import Contestant
 from benchmarks.engines import Engine
+from benchmarks.files import onnx_path
 from benchmarks.race import Rules, reference_outputs, relative_error, speedup, take_turns
 from benchmarks.tables import markdown, mebibytes
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import Workload, onnx_path
+from benchmarks.workloads import Workload
 
 FACTOR = 10
 

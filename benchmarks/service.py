@@ -22,8 +22,9 @@ import numpy as np
 
 from benchmarks.contestant import Contestant, unmapped_peak
 from benchmarks.engines import Engine
+from benchmarks.files import onnx_path
 from benchmarks.worker import Worker
-from benchmarks.workloads import at, onnx_path
+from benchmarks.workloads import at
 
 _FIRST_RESULT = """
 import time

@@ -1,26 +1,20 @@
-"""What is measured: each program as an ONNX file, and seeded inputs for it.
+"""What is measured: each program, and seeded inputs for it.
 
-    onnx_path("minilm")                  ~/.cache/tenfuse-benchmarks/minilm.onnx, made on first use
     WORKLOADS["minilm:1x128"].feeds()    {"input_ids": ..., "attention_mask": ..., ...}
     at("minilm", 3, 33)                  the same program at another batch and sequence length
 
-Importing this needs only NumPy. Making a file needs huggingface_hub if it is published, and
-torch if it is exported.
+Importing this needs only NumPy.
 """
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks import published
-
-CACHE = Path.home() / ".cache" / "tenfuse-benchmarks"
 
 Feeds = dict[str, np.ndarray]
 Shape = tuple[int, ...]
@@ -49,10 +43,6 @@ def _bytes(random: np.random.Generator, shape: Shape) -> np.ndarray:
 
 def _fixed(value: np.ndarray, random: np.random.Generator, shape: Shape) -> np.ndarray:
     return value
-
-
-def _minilm_path() -> Path:
-    return onnx_path("minilm")
 
 
 def _page(random: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -118,7 +108,9 @@ class Network(Source):
 class Published(Source):
     """An ONNX file as it comes, with no torch module. `obtain` writes it to a path."""
 
-    obtain: Callable[[Path], None]
+    obtain: Callable[..., None]
+    made_from: tuple[str, ...] = ()
+    """The sources whose files `obtain` takes first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,7 +247,8 @@ _PUBLISHED = (
     Published(
         "minilm_optimized",
         _MINILM.inputs,
-        obtain=partial(published.optimized_bert, _minilm_path),
+        obtain=published.optimized_bert,
+        made_from=("minilm",),
     ),
     Decoder(
         "smollm2_cached",
@@ -325,23 +318,3 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
     "exporters": (at("minilm_old_exporter", 1, 128), at("minilm_new_exporter", 1, 128)),
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
-
-
-def onnx_path(name: str) -> Path:
-    """The file of a source, downloaded or exported if the cache lacks it."""
-    source, path = SOURCES[name], CACHE / f"{name}.onnx"
-    if path.exists():
-        return path
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        draft = Path(folder, path.name)
-        if isinstance(source, Published):
-            source.obtain(draft)
-        elif isinstance(source, Network) and source.published:
-            published.from_hub(*source.published, draft)
-        else:
-            from benchmarks.sources import export
-
-            export(source, draft)
-        draft.replace(path)
-    return path

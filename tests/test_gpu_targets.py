@@ -8,8 +8,9 @@ from support import gpus, mock_cuda, node_cases
 from support.fuzz import check, random_case
 
 import tenfuse
+from benchmarks.files import onnx_path
 from benchmarks.race import relative_error
-from benchmarks.workloads import GROUPS, WORKLOADS, at, onnx_path
+from benchmarks.workloads import GROUPS, WORKLOADS, at
 from tenfuse.expr import product
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]

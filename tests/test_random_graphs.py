@@ -11,14 +11,14 @@ from support.fuzz import WrongResult, asan_environment, check, check_lowering, r
 from support.reference import expected_outputs
 from support.shrink import shrink
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES
 from tenfuse.expr import Op
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import Loop
 from tenfuse.ir.flow import Choose, Repeat, defined, stretches
 from tenfuse.lower.split_graph import split_graph
-from tenfuse.options import FUSION_POLICIES, MEMORY_MODES
-from tenfuse.target import runnable_targets
+from tenfuse.system.target import runnable_targets
 
 QUICK, SLOW, SANITIZED = range(14), range(14, 112), range(112, 124)
 FLOWS = range(19, 33)

@@ -1,11 +1,13 @@
 """A tensor compiler: a few fused kernels in one workspace of known size."""
 
-from tenfuse.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
-from tenfuse.jit import jit
-from tenfuse.model import Model, compile, load
-from tenfuse.model.model import _unpickle as _unpickle
-from tenfuse.options import Dim
-from tenfuse.session import InferenceSession, SessionOptions, replace_onnxruntime
+from tenfuse.api import former_names as _former_names  # noqa: F401
+from tenfuse.api.compiling import compile
+from tenfuse.api.jit import jit
+from tenfuse.api.model import Model, load
+from tenfuse.api.model import _unpickle as _unpickle
+from tenfuse.api.session import InferenceSession, SessionOptions, replace_onnxruntime
+from tenfuse.base.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
+from tenfuse.base.options import Dim
 
 __all__ = [
     "Dim",

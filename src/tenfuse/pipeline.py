@@ -16,11 +16,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tenfuse.artifact import Artifact
+from tenfuse.base.options import Options
 from tenfuse.codegen.generate_c import Code, generate_c, make_artifact
 from tenfuse.codegen.gpu.generate_gpu import generate_gpu
 from tenfuse.expr.node import forget
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
+from tenfuse.fusion.timing import DeviceTimer
 from tenfuse.ir.flow import Flow, Linked
 from tenfuse.ir.graph import Control, Graph
 from tenfuse.ir.loops import Loops
@@ -43,15 +44,14 @@ from tenfuse.memory.plan_memory import plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.multiply_bytes import multiply_bytes
 from tenfuse.optimize.simplify_graph import simplify_graph
-from tenfuse.options import Options
+from tenfuse.runtime.artifact import Artifact
 from tenfuse.runtime.gpu.device import device_class
 from tenfuse.runtime.gpu.executable import GpuExecutable
 from tenfuse.schedule.gpu.derive_barriers import derive_barriers
 from tenfuse.schedule.gpu.scheduler import MOST_BUFFERS, GpuScheduler, schedule_for_gpu
 from tenfuse.schedule.schedule_groups import schedule_groups
 from tenfuse.schedule.scheduler import Scheduler
-from tenfuse.target import Gpu, Target, default_threads
-from tenfuse.timing import DeviceTimer
+from tenfuse.system.target import Gpu, Target, default_threads
 
 IR = TypeVar("IR", Graph, Flow, Stages, Fusion, Loops)
 

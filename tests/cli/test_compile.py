@@ -6,7 +6,7 @@ import pytest
 from support.small_models import check_dense, dense
 
 from tenfuse.cli import main
-from tenfuse.target import portable_targets, runnable_targets
+from tenfuse.system.target import portable_targets, runnable_targets
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from tenfuse import InputError
+from tenfuse.base.options import Dim
 from tenfuse.cli.shapes import parse_shape, shapes_option
-from tenfuse.options import Dim
 
 
 @pytest.fixture

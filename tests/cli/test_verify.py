@@ -5,11 +5,11 @@ import onnx
 import pytest
 from support.onnx_text import floats, parse
 
+from tenfuse.api.model import Model
 from tenfuse.cli import main
 from tenfuse.cli.verify import compare
 from tenfuse.expr import Op
 from tenfuse.frontends.onnx.operators import elementwise
-from tenfuse.model import Model
 
 MODEL = """(float[n, 40] x) => (float[n, 40] y) {
     [shift] a = Add(x, w)

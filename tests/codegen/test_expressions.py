@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.convolution import Slide
 from tenfuse.frontends.composites.pooling import max_pool
 from tenfuse.frontends.primitives import concat
-from tenfuse.target import named_target, runnable_targets
+from tenfuse.system.target import named_target, runnable_targets
 
 
 @pytest.mark.parametrize("cpu", runnable_targets()[-3:])

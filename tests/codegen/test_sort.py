@@ -7,8 +7,8 @@ import pytest
 from support.c_programs import platforms
 from support.edge_values import samples
 
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.prelude import prelude
-from tenfuse.dtypes import DType
 
 TYPES = [DType.BOOL, DType.INT8, DType.UINT32, DType.INT64, DType.UINT64]
 TYPES += [DType.FLOAT32, DType.FLOAT64]

@@ -13,7 +13,7 @@ from support.small_models import check_dense, dense, parse, summing, weights
 
 import tenfuse
 from tenfuse.cli import main
-from tenfuse.target import runnable_targets
+from tenfuse.system.target import runnable_targets
 
 needs_x86 = pytest.mark.skipif("x86-64" not in runnable_targets(), reason="needs an x86 host")
 BAD_VALUE, TOO_SMALL, UNSUPPORTED_SHAPE, UNSUPPORTED_CPU = 3, 4, 5, 6

@@ -8,9 +8,9 @@ from support import fuzz
 from support.exported import ARM_CLANG, ARM_GCC, CLANG, Exported
 from support.programs import Program
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends.primitives import cast, contract
-from tenfuse.target import named_target
+from tenfuse.system.target import named_target
 
 pytestmark = pytest.mark.slow
 

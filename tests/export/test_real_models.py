@@ -9,7 +9,7 @@ from support.exported import ARM_GCC, GCC
 
 import tenfuse
 from benchmarks.exported import code_bytes
-from benchmarks.workloads import onnx_path
+from benchmarks.files import onnx_path
 from tenfuse.cli import main
 
 pytestmark = pytest.mark.models

@@ -1,4 +1,4 @@
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import constant, less
 from tenfuse.expr.value import InRange, Lookup, axis, load
 

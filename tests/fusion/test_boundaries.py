@@ -1,9 +1,9 @@
 from support.toy_stages import fused, spelled, toy, toy_check
 
+from tenfuse.base.options import Options
 from tenfuse.fusion.boundaries import boundaries
 from tenfuse.fusion.partition import Partition
 from tenfuse.fusion.refusals import NoCommonTensor
-from tenfuse.options import Options
 
 
 def reasons(program, policy, judge=None, **options):

@@ -8,14 +8,14 @@ from support.toy_stages import every_plan
 
 from benchmarks.graphs import random_program, transformer
 from benchmarks.policies import excess_over_exact, fuse
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Options
 from tenfuse.expr import Op
 from tenfuse.expr.node import forget
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.primitives import cast, elementwise
 from tenfuse.fusion.greedy import comparable_sizes, ranked_pairs
 from tenfuse.fusion.partition import Partition
-from tenfuse.options import Options
 from tenfuse.pipeline import to_stages
 
 

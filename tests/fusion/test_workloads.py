@@ -3,7 +3,8 @@
 import pytest
 
 import tenfuse
-from benchmarks.workloads import GROUPS, WORKLOADS, onnx_path
+from benchmarks.files import onnx_path
+from benchmarks.workloads import GROUPS, WORKLOADS
 
 pytestmark = pytest.mark.models
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError
 from tenfuse.expr import Op, walk
 from tenfuse.expr.index import Div
 from tenfuse.frontends import views

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.reductions import top_k
 from tenfuse.frontends.primitives import argsort, gather

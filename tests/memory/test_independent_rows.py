@@ -6,7 +6,7 @@ from support.programs import Program, normal
 
 import tenfuse
 from examples.demo import build_encoder
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.primitives import cast, concat, gather, reduce, scan

@@ -18,11 +18,11 @@ from support.memory_programs import (
     trees,
 )
 
+from tenfuse.base.options import MEMORY_MODES
 from tenfuse.memory.arrangement import height, offsets
 from tenfuse.memory.check_plan import check_plan, live_bytes
 from tenfuse.memory.liveness import Loop
 from tenfuse.memory.plan_memory import plan_memory, scratch_height
-from tenfuse.options import MEMORY_MODES
 
 ROWS = BATCH * LENGTH * 64
 shapes = st.builds(

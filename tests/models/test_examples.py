@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.workloads import onnx_path
+from benchmarks.files import onnx_path
 
 pytestmark = pytest.mark.models
 

@@ -6,8 +6,9 @@ import onnxruntime
 import pytest
 
 import tenfuse
+from benchmarks.files import onnx_path
 from benchmarks.race import relative_error
-from benchmarks.workloads import SOURCES, onnx_path
+from benchmarks.workloads import SOURCES
 
 pytestmark = pytest.mark.models
 

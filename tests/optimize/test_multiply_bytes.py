@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.convolution import Slide, convolve
 from tenfuse.frontends.composites.matmul import matmul
@@ -10,7 +10,7 @@ from tenfuse.frontends.composites.quantization import dequantize, spread
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import evaluate
 from tenfuse.optimize.multiply_bytes import multiply_bytes
-from tenfuse.target import named_target
+from tenfuse.system.target import named_target
 
 
 def any_bytes(dtype, *shape):

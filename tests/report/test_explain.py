@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Options
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder
@@ -14,14 +15,13 @@ from tenfuse.frontends.primitives import contract, elementwise, gather
 from tenfuse.ir.loops import THREADS
 from tenfuse.memory.arrangement import offsets
 from tenfuse.memory.check_plan import live_bytes
-from tenfuse.options import Options
 from tenfuse.pipeline import compile_graph
 from tenfuse.report import explain, report_at, timed
 from tenfuse.report.describe import describe
 from tenfuse.report.limits import Limits, measure_limits
 from tenfuse.report.tables import profile_table
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.target import host_target
+from tenfuse.system.target import host_target
 
 WIDTH = 64
 ROW_BYTES = 4 * WIDTH

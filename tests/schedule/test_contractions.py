@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Dim
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.convolution import Slide, convolve
@@ -10,8 +11,7 @@ from tenfuse.frontends.composites.quantization import blockwise_matmul
 from tenfuse.frontends.primitives import cast, contract, elementwise, scan
 from tenfuse.ir.loops import THREADS
 from tenfuse.ir.stages import extent
-from tenfuse.options import Dim
-from tenfuse.target import named_target, runnable_targets
+from tenfuse.system.target import named_target, runnable_targets
 
 
 def dense(x, weights):

@@ -10,7 +10,7 @@ from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.normalization import softmax
 from tenfuse.runtime.executable import Executable, Resources
 from tenfuse.schedule.balance import is_dense
-from tenfuse.target import named_target, usable_targets
+from tenfuse.system.target import named_target, usable_targets
 
 # Any processor can run such code, whether or not it gains.
 PAIRING = replace(named_target(usable_targets()[0]), spare_adders=True)

@@ -4,7 +4,7 @@ import numpy as np
 from support.programs import Program, normal
 
 from tenfuse import Dim
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.normalization import layer_norm

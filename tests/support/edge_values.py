@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr.operators import COMPARISONS, Op
 
 COUNT = 2048

@@ -5,8 +5,8 @@ from unittest import mock
 
 import numpy as np
 
+from tenfuse.api.settings import Settings
 from tenfuse.ir.evaluate import evaluate
-from tenfuse.model.settings import Settings
 
 
 class EvaluatedModel:

@@ -11,7 +11,7 @@ from support.c_programs import require_programs
 
 from tenfuse.export import export_c
 from tenfuse.export.stored_call import encode
-from tenfuse.target import runnable_targets
+from tenfuse.system.target import runnable_targets
 
 STRICT = "-O2 -Wall -Wno-unused -Werror"
 

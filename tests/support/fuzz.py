@@ -35,16 +35,16 @@ from support.reference import expected_outputs
 from support.shrink import shrink
 from support.stage_values import evaluate_stages
 
+from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.fusion.exact import solve_exactly
 from tenfuse.fusion.measure import measure
 from tenfuse.ir.graph import Graph
-from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.pipeline import compile_graph, to_stages
 from tenfuse.report import explain
 from tenfuse.runtime.executable import Executable, Resources
 from tenfuse.runtime.gpu.device import KINDS, gpu_target
 from tenfuse.runtime.gpu.executable import GpuExecutable
-from tenfuse.target import host_target, named_target, runnable_targets
+from tenfuse.system.target import host_target, named_target, runnable_targets
 
 _EMULATED = [x for x in ("armv8-a", "armv8.2-a+dotprod") if x not in runnable_targets()]
 _GUARD_BYTES = 256

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, Fault, TensorInfo, aligned_empty, interface_header
+from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo, aligned_empty, interface_header
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.toolchain import build_library
+from tenfuse.system.toolchain import build_library
 
 SOURCE = r"""
 #include <unistd.h>

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Var, as_index, constant, size
 from tenfuse.expr.value import Load
 from tenfuse.ir.loops import THREADS, For, If, Kernel, Launch, Loops, Parameter, Phase, Store

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Options
 from tenfuse.frontends.builder import Builder
 from tenfuse.ir.evaluate import evaluate
-from tenfuse.options import Options
 from tenfuse.pipeline import compile_graph, to_stages
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.target import host_target
+from tenfuse.system.target import host_target
 
 
 def normal(*shape, seed=0):

@@ -9,7 +9,7 @@ from functools import partial
 from support.random_graphs import Maker
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.computed_sizes import read_sizes

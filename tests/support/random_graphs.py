@@ -13,8 +13,8 @@ import numpy as np
 from support.random_operands import LONG, MOST_ELEMENTS, SHORT, Operands, random_array
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError
 from tenfuse.expr import Op
 from tenfuse.expr.operators import accepts
 from tenfuse.frontends import views

@@ -7,13 +7,13 @@ import numpy as np
 from support.reference import rounds
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Dim
 from tenfuse.expr import Op
 from tenfuse.expr.operators import convert
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.primitives import cast, elementwise
-from tenfuse.options import Dim
 
 # Around the widths of vectors and of register tiles.
 SHORT = (1, 2, 2, 3, 4, 5, 6, 7, 8)

@@ -6,7 +6,7 @@ import numpy as np
 from support.reference import node_values
 
 from tenfuse import expr
-from tenfuse.errors import InputError
+from tenfuse.base.errors import InputError
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import ReadSizes
 from tenfuse.ir.evaluate import evaluate

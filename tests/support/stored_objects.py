@@ -1,6 +1,6 @@
 """Pickles of the objects that users hold, other than models, which every later release must load.
 
-    cd tests && python -m support.stored_objects api/objects2.tar.xz
+    cd tests && python -m support.stored_objects model/objects2.tar.xz
 
 A release that changes what one holds adds an archive. It never makes an earlier one again.
 """

@@ -3,7 +3,8 @@
 import random
 from types import SimpleNamespace
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
+from tenfuse.base.options import Options
 from tenfuse.expr import ZERO, Op, as_index, size
 from tenfuse.expr.value import axis, call, const, load
 from tenfuse.fusion.check import Check
@@ -11,7 +12,6 @@ from tenfuse.fusion.fuse_stages import fuse_stages
 from tenfuse.fusion.partition import sort_groups
 from tenfuse.ir.signature import Port, Signature, Source, Symbol
 from tenfuse.ir.stages import Map, Stage, Stages
-from tenfuse.options import Options
 from tenfuse.schedule.refusals import UnboundedRegion
 
 S = size("s")

@@ -15,9 +15,9 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
+from tenfuse.base.errors import Error
 from tenfuse.cli import bench, check, compile, explain, export, pack, run, verify
-from tenfuse.errors import Error
-from tenfuse.files import descriptor_of
+from tenfuse.system.files import descriptor_of
 
 _STANDARD_OUTPUT = 1
 _MISTAKE = 2

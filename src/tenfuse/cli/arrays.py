@@ -17,9 +17,9 @@ from typing import Any
 
 from numpy.lib.format import read_array, write_array
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError
-from tenfuse.files import atomic_write
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError
+from tenfuse.system.files import atomic_write
 
 _SUFFIX = ".npy"
 # zipfile raises RuntimeError for encryption, and NumPy's header parser lets TokenError through.

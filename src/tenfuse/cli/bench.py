@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from tenfuse.base.errors import InputError
 from tenfuse.cli.compiling import add_model_flags
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.cli.shapes import format_shape
-from tenfuse.errors import InputError
 from tenfuse.report.limits import measure_limits
 from tenfuse.report.tables import profile_table
 

@@ -14,9 +14,9 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tenfuse.errors import InputError
-from tenfuse.files import atomic_write
+from tenfuse.base.errors import InputError
 from tenfuse.memory.packing import Buffer
+from tenfuse.system.files import atomic_write
 
 _COLUMNS = ("id", "lower", "upper", "size")
 _SEPARATORS = ",;\t|"

@@ -6,8 +6,8 @@ import argparse
 import json
 from dataclasses import asdict
 
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.cli.compiling import add_program_flags, program_options
-from tenfuse.errors import UnsupportedError
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

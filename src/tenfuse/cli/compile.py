@@ -9,8 +9,8 @@ import sys
 
 from tenfuse.cli.compiling import add_cpu_flag, add_model_flags, compile_model, files_read
 from tenfuse.cli.progress import show_progress
-from tenfuse.files import refuse_to_overwrite
-from tenfuse.target import portable_targets
+from tenfuse.system.files import refuse_to_overwrite
+from tenfuse.system.target import portable_targets
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -9,15 +9,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import tenfuse
+from tenfuse.base.errors import InputError
+from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.cli.arrays import read_constants, split_source
 from tenfuse.cli.progress import show_progress
 from tenfuse.cli.shapes import add_shape_flags, shapes_option
-from tenfuse.errors import InputError
-from tenfuse.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.runtime.archive import is_archive
 
 if TYPE_CHECKING:
-    from tenfuse.model import Model
+    from tenfuse.api.model import Model
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 
+from tenfuse.base.errors import InputError
 from tenfuse.cli.compiling import add_model_flags, compile_model, files_read
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
-from tenfuse.errors import InputError
-from tenfuse.files import atomic_write, refuse_to_overwrite
+from tenfuse.system.files import atomic_write, refuse_to_overwrite
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

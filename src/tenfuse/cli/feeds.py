@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.cli.arrays import read_arrays
 from tenfuse.cli.compiling import compile_model
-from tenfuse.dtypes import Array, DType
 from tenfuse.runtime.arguments import seeded_array
 
 if TYPE_CHECKING:
-    from tenfuse.model import Model
+    from tenfuse.api.model import Model
 
 
 def add_input_flag(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,13 @@ import argparse
 import json
 import math
 
+from tenfuse.base.errors import InputError
 from tenfuse.cli.buffer_table import read_problem, write_plan
 from tenfuse.cli.compiling import parse_bytes
-from tenfuse.errors import InputError
-from tenfuse.files import atomic_write, refuse_to_overwrite
 from tenfuse.memory.packing import Buffer, Packing, pack
 from tenfuse.report.drawing import plan_page
 from tenfuse.report.figures import Placement
+from tenfuse.system.files import atomic_write, refuse_to_overwrite
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import ResourceError, UnsupportedError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import ResourceError, UnsupportedError
 
 REFERENCES = ("onnxruntime", "onnx")
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError
 from tenfuse.cli.arrays import write_arrays
 from tenfuse.cli.compiling import add_model_flags, files_read
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.cli.shapes import format_shape
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError
-from tenfuse.files import refuse_to_overwrite
+from tenfuse.system.files import refuse_to_overwrite
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tenfuse.errors import InputError
-from tenfuse.options import Dim
+from tenfuse.base.errors import InputError
+from tenfuse.base.options import Dim
 
 if TYPE_CHECKING:
     from tenfuse.frontends.builder import DimSpec

@@ -16,11 +16,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError
 from tenfuse.cli.compiling import add_model_flags, compile_model, require_onnx
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.cli.reference import REFERENCES, default_reference, run_reference
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError
 
 _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2, DType.FLOAT32: 1e-4, DType.FLOAT64: 1e-6}
 

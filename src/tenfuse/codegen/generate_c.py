@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
-from tenfuse.artifact import Artifact, Fault, TensorInfo, interface_header
 from tenfuse.codegen.flow_host import FlowHost
 from tenfuse.codegen.host import Host
 from tenfuse.codegen.kernel import KernelCode, print_kernel
@@ -16,8 +15,9 @@ from tenfuse.expr import Var
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.ir.signature import Port, Signature
-from tenfuse.target import Target, foreign_machine
-from tenfuse.toolchain import build_library
+from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo, interface_header
+from tenfuse.system.target import Target, foreign_machine
+from tenfuse.system.toolchain import build_library
 
 # Files compile in parallel, and each pays for the prelude, so a file should be worth that.
 _CHARACTERS_PER_FILE = 60_000

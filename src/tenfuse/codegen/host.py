@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tenfuse import expr
-from tenfuse.artifact import Fault
 from tenfuse.codegen.expressions import Expressions
 from tenfuse.expr import ONE, Index, Var, product
 from tenfuse.ir.loops import Loops
 from tenfuse.ir.signature import Check, Signature
 from tenfuse.ir.stages import input_buffer, output_buffer
+from tenfuse.runtime.artifact import Fault
 
 TOO_LARGE = "the inputs' shapes call for a tensor of more bytes than any machine has"
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.expressions import Expressions
-from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, Op, Var, walk
 from tenfuse.expr.node import Node, remembered
 from tenfuse.expr.value import Load

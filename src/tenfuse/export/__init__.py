@@ -12,16 +12,16 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tenfuse.artifact import Artifact, TensorInfo
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.export.folder import Content, write_folder
 from tenfuse.export.processor import Processor, renaming
 from tenfuse.export.stored_call import KEY, Run, stored_call
 from tenfuse.export.text import c_string, fill, identifiers
+from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.pool import pool_sources
-from tenfuse.target import best_first, named_target
-from tenfuse.toolchain import BASE_FLAGS
+from tenfuse.system.target import best_first, named_target
+from tenfuse.system.toolchain import BASE_FLAGS
 
 # Code reaches constants by offsets of 32 bits, and the rest of the program needs some of that.
 _MOST_WEIGHT_BYTES = (2 << 30) - (64 << 20)

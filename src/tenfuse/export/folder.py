@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, ResourceError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, ResourceError
 
 # Text, or the pieces of a binary file.
 Content = str | Sequence[bytes | Array]

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tenfuse.artifact import Artifact
-from tenfuse.dtypes import ALIGNMENT, Array
+from tenfuse.base.dtypes import ALIGNMENT, Array
 from tenfuse.export.folder import Content
 from tenfuse.export.text import c_string, fill, identifiers
 from tenfuse.runtime.archive import flat_bytes
-from tenfuse.target import Target
+from tenfuse.runtime.artifact import Artifact
+from tenfuse.system.target import Target
 
 # As the fault tables of model.c have them: a zero would end the string.
 _DETAILS = {0: "\1", 1: "\2", 2: " "}

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, TensorInfo
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError
 from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.arguments import as_input, seeded_array
+from tenfuse.runtime.artifact import Artifact, TensorInfo
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 # For the random draws of the stored call.

@@ -1,5 +1,14 @@
 """The one expression language of sizes, stages and loops."""
 
+from tenfuse.expr.derived import (
+    ceil_divide,
+    equal,
+    less,
+    maximum,
+    minimum,
+    round_up,
+    select,
+)
 from tenfuse.expr.index import (
     ONE,
     ZERO,
@@ -8,25 +17,16 @@ from tenfuse.expr.index import (
     Size,
     Var,
     as_index,
+    at_most,
     constant,
+    exact_quotient,
     product,
     size,
     total,
+    within,
 )
 from tenfuse.expr.node import rewrite, substitute, walk
 from tenfuse.expr.operators import Op
-from tenfuse.expr.simplify import (
-    at_most,
-    ceil_divide,
-    equal,
-    exact_quotient,
-    less,
-    maximum,
-    minimum,
-    round_up,
-    select,
-    within,
-)
 
 __all__ = [
     "ONE",

@@ -6,17 +6,24 @@ Building an `Index` simplifies it. A remainder is spelled `x - n * (x // n)`, so
 with its quotient by plain cancellation. A divisor is taken to be positive: it is zero only
 for the shape of an empty tensor, where no index is ever used. Tests are 0 or 1, so their
 product is a conjunction.
+
+Simplifying needs ranges, and proving a range builds indices, so the prover is here too. It is sound
+and incomplete: it replaces atoms by their bounds, deepest first, until no term can be negative.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
 from tenfuse.expr.node import Node, remembered
+
+_PROOF_DEPTH = 14
+_PROOF_TERMS = 24
 
 
 class Atom(Node):
@@ -86,7 +93,7 @@ class Div(Atom):
         return self.dividend, self.divisor
 
     def rebuild(self, *children: Any) -> Index:
-        return simplify.divide(*children)
+        return divide(*children)
 
     def compute(self, *children: int) -> int:
         return children[0] // max(children[1], 1)
@@ -108,7 +115,7 @@ class Extreme(Atom):
         return self.first, self.second
 
     def rebuild(self, *children: Any) -> Index:
-        return simplify.extreme(self.largest, *children)
+        return extreme(self.largest, *children)
 
     def compute(self, *children: int) -> int:
         return max(children) if self.largest else min(children)
@@ -127,7 +134,7 @@ class Positive(Atom):
         return (self.operand,)
 
     def rebuild(self, *children: Any) -> Index:
-        return simplify.positive(*children)
+        return positive(*children)
 
     def compute(self, *children: int) -> int:
         return int(children[0] > 0)
@@ -214,7 +221,7 @@ class Index(Node):
         return -self + other
 
     def __floordiv__(self, other: Size) -> Index:
-        return simplify.divide(self, as_index(other))
+        return divide(self, as_index(other))
 
     def __rfloordiv__(self, other: int) -> Index:
         return constant(other) // self
@@ -302,5 +309,152 @@ def _without(monomial: Monomial, atom: Atom) -> Monomial:
 ZERO = constant(0)
 ONE = constant(1)
 
-# The rules build indices, and the operators above apply the rules.
-from tenfuse.expr import simplify  # noqa: E402
+
+def at_most(a: Size, b: Size) -> bool:
+    """Whether a <= b is provable."""
+    return _never_negative(as_index(b) - a, _PROOF_DEPTH)
+
+
+def within(index: Index, extent: Size) -> bool:
+    """Whether 0 <= index < extent is provable."""
+    return at_most(0, index) and at_most(index + 1, extent)
+
+
+def exact_quotient(a: Index, b: Index) -> Index | None:
+    """a / b, if it is a polynomial."""
+    if b is ZERO:
+        return None
+    quotient, remainder = _long_division(a, b)
+    return quotient if remainder is ZERO else None
+
+
+def positive(operand: Index) -> Index:
+    if at_most(1, operand):
+        return ONE
+    return ZERO if at_most(operand, 0) else Positive(operand).index
+
+
+def extreme(largest: bool, a: Index, b: Index) -> Index:
+    """max(a, b) == b and min(a, b) == a when a <= b."""
+    for low, high in ((a, b), (b, a)):
+        if at_most(low, high):
+            return high if largest else low
+    return Extreme(largest, *sorted((a, b), key=str)).index
+
+
+@remembered
+def divide(a: Index, b: Index) -> Index:
+    """(q * b + r) // b == q + r // b, and r // b == 0 when 0 <= r < b."""
+    if b is ONE or b is ZERO:
+        return a
+    if b.value is not None and b.value < 0:
+        return divide(-a, -b)
+    if within(a, b):
+        return ZERO
+    quotient, remainder = _long_division(a, b)
+    if b.value is not None:
+        carried = dict(remainder.terms).get((), 0) // b.value
+        quotient, remainder = quotient + carried, remainder - carried * b.value
+    if remainder is ZERO or within(remainder, b):
+        return quotient
+    if remainder.value == -1 or within(remainder + b, b):
+        return quotient - 1
+    for rule in (_cancel_factor, _join_divisions):
+        if (simpler := rule(remainder, b)) is not None:
+            return quotient + simpler
+    return quotient + Div(remainder, b).index
+
+
+def _cancel_factor(a: Index, b: Index) -> Index | None:
+    """(g * x + y) // (g * c) == x // c when 0 <= y < g."""
+    candidates = (_common_factor(b, term) for term in a.terms)
+    for factor in dict.fromkeys([b, *candidates]):
+        smaller = exact_quotient(b, factor)
+        if factor is ONE or factor is b or smaller is None or not at_most(0, factor):
+            continue
+        x, y = _long_division(a, factor)
+        if within(y, factor):
+            return divide(x, smaller)
+    return None
+
+
+def _join_divisions(a: Index, b: Index) -> Index | None:
+    """(x // c + k) // b == (x + k * c) // (c * b)."""
+    if len(a.atoms) == 1 and isinstance(inner := a.atoms[0], Div):
+        added = a - inner.index
+        if added.value is not None:
+            return divide(inner.dividend + added * inner.divisor, inner.divisor * b)
+    return None
+
+
+def _common_factor(index: Index, term: tuple[Monomial, int]) -> Index:
+    atoms, coefficient = Counter(term[0]), term[1]
+    for monomial, other in index.terms:
+        atoms &= Counter(monomial)
+        coefficient = math.gcd(coefficient, other)
+    return from_terms({tuple(atoms.elements()): coefficient})
+
+
+def _long_division(a: Index, b: Index) -> tuple[Index, Index]:
+    """q and r with a == q * b + r, where b's first term divides no term of r."""
+    lead, lead_coefficient = Counter(b.terms[0][0]), b.terms[0][1]
+    quotient = ZERO
+    # Each step cancels a term and adds only later ones. Tests, whose squares vanish, can
+    # upset that order, so the steps are counted.
+    for _ in range(len(a.terms) * 4):
+        for monomial, coefficient in a.terms:
+            if coefficient % lead_coefficient == 0 and lead <= Counter(monomial):
+                rest = tuple((Counter(monomial) - lead).elements())
+                step = from_terms({rest: coefficient // lead_coefficient})
+                quotient, a = quotient + step, a - step * b
+                break
+        else:
+            break
+    return quotient, a
+
+
+@remembered
+def _never_negative(index: Index, depth: int) -> bool:
+    if index.value is not None:
+        return index.value >= 0
+    if all(c > 0 for _, c in index.terms) and all(map(_is_natural, index.atoms)):
+        return True
+    if depth == 0 or len(index.terms) > _PROOF_TERMS:
+        return False
+    atom = max(index.atoms, key=lambda atom: atom.order)
+    factor, rest = index.split(atom)
+    if atom in factor.atoms:
+        return False
+    for rising in (True, False):
+        if _never_negative(factor if rising else -factor, depth - 1):
+            return any(
+                all(_never_negative(goal, depth - 1) for goal in goals)
+                for goals in _sufficient(atom, factor, rest, rising)
+            )
+    return False
+
+
+def _sufficient(atom: Atom, factor: Index, rest: Index, rising: bool) -> Iterator[list[Index]]:
+    """Lists of goals without `atom`, each enough to show factor * atom + rest >= 0."""
+    if isinstance(atom, Extreme):
+        goals = [factor * side + rest for side in atom.children]
+        yield from ([[goal] for goal in goals] if atom.largest == rising else [goals])
+    elif isinstance(atom, Div):
+        # b * (a // b) lies in (a - b, a], and p >= 0 follows from b * p > -b.
+        a, b = atom.children
+        bound = a - b + 1 if rising else a
+        if (times := exact_quotient(factor, b)) is not None:
+            yield [times * bound + rest]
+        else:
+            yield [factor * bound + rest * b + b - 1]
+        if rising:
+            yield [a, rest]
+    elif rising:
+        if _is_natural(atom):
+            yield [rest]
+    elif atom.limit is not None:
+        yield [factor * (atom.limit - constant(1)) + rest]
+
+
+def _is_natural(atom: Atom) -> bool:
+    return isinstance(atom, Var) or atom.limit is not None

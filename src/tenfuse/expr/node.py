@@ -10,11 +10,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
-
-if TYPE_CHECKING:
-    from tenfuse.expr.index import Var
 
 _living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
 # Its `setdefault` is not atomic, and two compiles at once must not each get a node of their own.
@@ -60,7 +57,8 @@ class Node(metaclass=_Interned):
         return self
 
     @cached_property
-    def variables(self) -> frozenset[Var]:
+    def variables(self) -> frozenset[Any]:
+        """Each is an `index.Var`."""
         return frozenset().union(*(child.variables for child in self.children))
 
     @cached_property
@@ -103,7 +101,7 @@ def rewrite(root: AnyNode, rule: Callable[[Any], Node | None]) -> AnyNode:
     return cast(AnyNode, done[root])
 
 
-def substitute(root: AnyNode, values: Mapping[Var, Node]) -> AnyNode:
+def substitute(root: AnyNode, values: Mapping[Any, Node]) -> AnyNode:
     """Replace variables, all at once, by indices."""
     done: dict[Node, Node] = dict(values.items())
 

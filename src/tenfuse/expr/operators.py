@@ -11,7 +11,7 @@ from enum import Enum
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType, Scalar
+from tenfuse.base.dtypes import Array, DType, Scalar
 
 
 class Op(Enum):

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType, Scalar
+from tenfuse.base.dtypes import Array, DType, Scalar
+from tenfuse.expr.derived import given
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
 from tenfuse.expr.node import Node, rewrite, walk
 from tenfuse.expr.operators import COMPARISONS, Op, convert
-from tenfuse.expr.simplify import given
 
 _LONGEST_TEXT = 400
 

@@ -1,4 +1,4 @@
-"""Collects a graph, node by node, with what must hold of its sizes.
+"""Collects a graph, node by node, as tensors with Python's arithmetic operators.
 
     builder = Builder()
     x = builder.input("x", DType.FLOAT32, ("batch", 8))
@@ -6,15 +6,12 @@
         y = x * 2.0
     graph = builder.finish({"y": y})
 
-Two sizes that meet in an operator are taken to be equal from then on, under a check. With
-`general`, nothing is assumed that the program does not demand: every free dim of an input is
-its own symbol, and a broadcast dim may turn out to be 1.
+Operands broadcast as in NumPy. They must have one dtype, which a Python number or a size takes on.
 """
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -23,24 +20,65 @@ from typing import Any
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType, Scalar
-from tenfuse.errors import ModelError, UnsupportedError
-from tenfuse.expr import ONE, ZERO, Index, Size, Var, as_index
-from tenfuse.expr.index import Atom
-from tenfuse.expr.operators import convert
+from tenfuse.base.dtypes import Array, DType, Scalar
+from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.options import Dim
+from tenfuse.expr import ONE, ZERO, Index, Op, Shape, Size, Var, as_index
+from tenfuse.expr.operators import COMPARISONS, accepts, convert
 from tenfuse.frontends.limits import MAX_ELEMENTS, MAX_RANK
-from tenfuse.frontends.tensor import Tensor
+from tenfuse.frontends.sizes import NO_BROADCAST, Sizes, broadcast_shape, covers, either, natural
 from tenfuse.frontends.typical_sizes import fit_typical_sizes
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import free_nodes
-from tenfuse.ir.signature import Check, Port, Signature, Source, Symbol
-from tenfuse.options import Dim
+from tenfuse.ir.signature import Port, Signature
 
 # A number, a named free dim, or None for a free dim that is like no other.
 DimSpec = int | str | Dim | None
 
-_TYPICAL_BATCH = 1
-_TYPICAL_LENGTH = 128
+
+def _binary(op: Op, *, swap: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        return elementwise(op, other, self) if swap else elementwise(op, self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    builder: Builder
+    node: g.Node
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(self.builder.resolve, self.node.shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.node.shape)
+
+    __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, swap=True)
+    __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
+    __mul__, __rmul__ = _binary(Op.MUL), _binary(Op.MUL, swap=True)
+    __truediv__, __rtruediv__ = _binary(Op.DIV), _binary(Op.DIV, swap=True)
+    __lt__, __gt__ = _binary(Op.LT), _binary(Op.LT, swap=True)
+    __le__, __ge__ = _binary(Op.LE), _binary(Op.LE, swap=True)
+    __and__, __or__, __xor__ = _binary(Op.AND), _binary(Op.OR), _binary(Op.XOR)
+
+    def __neg__(self) -> Tensor:
+        return elementwise(Op.NEG, self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise(Op.NOT, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Tensor has no value until the model runs")
+
+
+Operand = Tensor | Index | Scalar
 
 
 @dataclass(frozen=True)
@@ -52,9 +90,9 @@ class Region:
     symbols: frozenset[Var]
 
 
-class Builder:
+class Builder(Sizes):
     def __init__(self, *, general: bool = False, specialize: bool = False) -> None:
-        self.general = general
+        super().__init__(general)
         # Whether a branch that fixed inputs would decide asks for them, and whether one was met.
         self.specialize, self.could_specialize = specialize, False
         # The symbols for the elements of each tensor that sizes were read from.
@@ -63,38 +101,12 @@ class Builder:
         self.known: dict[g.Node, Array | None] = {}
         # For a 16-bit tensor that products may read as it was before its rounding, that value.
         self.unrounded: dict[g.Node, Tensor] = {}
-        # For a size, the other sizes that have been checked to broadcast to it.
-        self.covered: dict[Index, set[Index]] = {}
         # Counts the operators that draw random numbers, so that no two draw alike.
         self.streams = 0
         # Of the loops around what is being built, outermost first.
         self.iterations: tuple[Size, ...] = ()
         self._nodes: dict[object, g.Node] = {}
         self.inputs: list[Port] = []
-        self._symbols: list[Symbol] = []
-        self._guessed: set[Var] = set()
-        self._named: dict[str, Index] = {}
-        self._checks: dict[Index, Check] = {}
-        self._equal: dict[Atom, Index] = {}
-        self._resolutions: dict[Index, Index] = {}
-        self._sources: list[Source] = []
-        self._source: int | None = None
-
-    @contextmanager
-    def operator(self, name: str, kind: str) -> Iterator[None]:
-        """Nodes and checks made inside belong to this operator of the user's."""
-        self._sources.append(Source(name, kind))
-        with self.resumed(len(self._sources) - 1):
-            yield
-
-    @contextmanager
-    def resumed(self, source: int | None) -> Iterator[None]:
-        """Nodes and checks made inside belong to the operator of this number."""
-        outer, self._source = self._source, source
-        try:
-            yield
-        finally:
-            self._source = outer
 
     @contextmanager
     def iteration(self, number: Size) -> Iterator[None]:
@@ -158,28 +170,6 @@ class Builder:
     def iota(self, length: Size) -> Tensor:
         return self.add(g.Iota(), (), DType.INT64, (length,))
 
-    def computed_size(self) -> Var:
-        """A symbol that the operator being built will define."""
-        source = self._source is not None and self._sources[self._source]
-        var, place = Var(f"n{len(self._symbols)}", None), source.name if source else "size"
-        taken = sum(x.label.startswith(f"{place}#") for x in self._symbols)
-        self._symbols.append(Symbol(var, f"{place}#{taken}", _TYPICAL_LENGTH, computed=True))
-        return var
-
-    def is_computed(self, size: Index) -> bool:
-        return self._latest(size) >= 0
-
-    def is_newer(self, size: Index, than: Index) -> bool:
-        """Whether `size` has the computed symbol `than` in it, or one that was made after it."""
-        return self._latest(size) >= self._latest(than)
-
-    def declare(self, size: Index, dim: Dim, place: str) -> None:
-        """Give a computed size, which is just a symbol, the user's name and bounds."""
-        old = self._symbols[number := self._latest(size)]
-        typical = dim.typical or min(old.typical, dim.max or old.typical)
-        self._symbols[number] = replace(old, label=dim.name, typical=typical, most=dim.max)
-        self._bound(size, dim, place)
-
     def region(
         self,
         parameters: Sequence[tuple[DType, expr.Shape]],
@@ -226,66 +216,6 @@ class Builder:
         graph = g.Graph(signature, tuple(new.values()), tuple(new[x] for x in results))
         return self._resolved(graph), captures
 
-    def resolve(self, size: Size) -> Index:
-        """`size` in the light of the equalities learned so far."""
-        index = given = as_index(size)
-        if not self._equal or not index.atoms:
-            return index
-        if given not in self._resolutions:
-            while (simpler := expr.rewrite(index, self._equal.get)) is not index:
-                index = simpler
-            self._resolutions[given] = index
-        return self._resolutions[given]
-
-    def usually_at_most(self, a: Size, b: Size) -> bool:
-        """Whether a <= b is provable, if need be by assuming that no axis is empty."""
-        slack = self.resolve(as_index(b) - a)
-        if expr.at_most(0, slack):
-            return True
-        nonempty = expr.substitute(slack, {var: var.index + 1 for var in slack.variables})
-        symbols = {symbol.var for symbol in self._symbols if not symbol.computed}
-        if self.general or not slack.variables <= symbols or not expr.at_most(0, nonempty):
-            return False
-        self.require(expr.less(-1, slack), "an axis is empty", assumption=True)
-        return True
-
-    def require(self, test: Index, message: str, *details: Size, assumption: bool = False) -> None:
-        """Check `test` before each call. `message` has a `{}` for each of up to two details."""
-        test, shown = self.resolve(test), tuple(map(self.resolve, details))
-        if test is ZERO:
-            raise self.error(message.format(*map(self._spell, shown)))
-        if test is not ONE and test not in self._checks:
-            tokens = [
-                chr(n) if x.value is not None else f"{chr(n)} ({self._spell(x)})"
-                for n, x in enumerate(shown)
-            ]
-            text = self.blame(message.format(*tokens))
-            self._checks[test] = Check(test, text, shown, assumption)
-
-    def same(self, a: Size, b: Size, message: str, *, assumption: bool = False) -> Index:
-        """Require a == b, and return the spelling to go on with."""
-        a, b = self.resolve(a), self.resolve(b)
-        self.require(expr.equal(a, b), message, a, b, assumption=assumption)
-        # A symbol gives way to a formula, and a later symbol to an earlier one.
-        for gone, kept in sorted([(b, a), (a, b)], key=lambda pair: pair[0].variable is None):
-            atom = gone.atoms[0] if gone.atoms else None
-            in_time = self._latest(gone) >= self._latest(kept)
-            if atom and atom.index is gone and atom not in expr.walk(kept) and in_time:
-                self._equal[atom] = kept
-                self._resolutions.clear()
-                return kept
-        return min(a, b, key=lambda size: len(str(size)))
-
-    def blame(self, message: str) -> str:
-        """The message, after the name of the operator being built."""
-        if self._source is None:
-            return message
-        source = self._sources[self._source]
-        return f"{source.kind} {source.name!r}: {message}"
-
-    def error(self, message: str) -> ModelError:
-        return ModelError(self.blame(message))
-
     def finish(self, outputs: Mapping[str, Tensor]) -> g.Graph:
         results = tuple(x.node for x in outputs.values())
         nodes, results = self._resolved_nodes(
@@ -317,37 +247,11 @@ class Builder:
             )
         return tuple(final.values()), tuple(final[node] for node in results)
 
-    def _latest(self, size: Index) -> int:
-        """The number of the last computed symbol in `size`, or -1."""
-        symbols = enumerate(self._symbols)
-        return max((n for n, x in symbols if x.computed and x.var in size.variables), default=-1)
-
     def _check_limits(self, shape: expr.Shape) -> None:
         if len(shape) > MAX_RANK:
             raise UnsupportedError(self.blame(f"a tensor has more than {MAX_RANK} axes"))
         if math.prod(dim.value or 1 for dim in shape) > MAX_ELEMENTS:
             raise UnsupportedError(self.blame(f"a tensor of shape {list(shape)} is too large"))
-
-    def _free_dim(self, spec: str | Dim | None, place: str, leads: bool) -> Index:
-        dim = Dim(spec) if isinstance(spec, str) else spec or Dim("")
-        if dim.name and dim.name in self._named and not self.general:
-            size = self._named[dim.name]
-        else:
-            default = _TYPICAL_BATCH if leads or "batch" in dim.name.lower() else _TYPICAL_LENGTH
-            typical = dim.typical or min(default, dim.max or default)
-            var = Var(f"n{len(self._symbols)}", None)
-            label = dim.name if dim.name and not self.general else place
-            self._symbols.append(Symbol(var, label, typical))
-            if not dim.typical and default == _TYPICAL_LENGTH:
-                self._guessed.add(var)
-            size = self._named[dim.name] = var.index
-        self._bound(size, dim, place)
-        return size
-
-    def _bound(self, size: Index, dim: Dim, place: str) -> None:
-        if dim.max is not None and (test := expr.less(size, dim.max + 1)) not in self._checks:
-            message = f"{place} is \0, above its declared maximum of {dim.max}"
-            self._checks[test] = Check(test, message, (size,), assumption=False)
 
     def _resolved(self, part: Any) -> Any:
         if isinstance(part, tuple):
@@ -360,9 +264,73 @@ class Builder:
             return g.Graph(signature, *self._resolved_nodes(part.nodes, part.results))
         return self.resolve(part) if isinstance(part, Index) else part
 
-    def _spell(self, size: Index) -> str:
-        return re.sub(r"\bn(\d+)", lambda found: self._symbols[int(found[1])].label, str(size))
-
 
 def _defines(node: g.Node) -> bool:
     return isinstance(node.primitive, g.Control) and bool(node.primitive.defines)
+
+
+def elementwise(op: Op, *operands: Operand) -> Tensor:
+    builder = next(x.builder for x in operands if isinstance(x, Tensor))
+    conditions = int(op is Op.SELECT)
+    dtype = common_dtype([x for x in operands[conditions:] if isinstance(x, Tensor)])
+    tensors = []
+    for position, x in enumerate(operands):
+        wanted = DType.BOOL if position < conditions else dtype
+        if isinstance(x, Index):
+            x = cast(builder.sizes(x), wanted)
+        tensors.append(x if isinstance(x, Tensor) else builder.constant(x, wanted))
+    if not accepts(op, dtype) or (conditions and tensors[0].dtype is not DType.BOOL):
+        raise builder.error(f"{op.value} is not defined for {tensors[0].dtype.numpy}")
+    shape = broadcast_shape(builder, *(x.shape for x in tensors))
+    tensors = [broadcast_to(x, shape) for x in tensors]
+    result = DType.BOOL if op in COMPARISONS else dtype
+    return builder.add(g.Elementwise(op), tensors, result, shape)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.builder.add(g.Cast(), [x], dtype, x.shape)
+
+
+def common_dtype(tensors: Sequence[Tensor]) -> DType:
+    dtypes = dict.fromkeys(x.dtype for x in tensors)
+    if len(dtypes) > 1:
+        names = " and ".join(str(dtype.numpy) for dtype in dtypes)
+        raise tensors[0].builder.error(f"the operands must have one type, but are {names}")
+    return tensors[0].dtype
+
+
+def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    dims = tuple(natural(x.builder, dim) for dim in shape)
+    have, want = expr.product(x.shape), expr.product(dims)
+    x.builder.require(expr.equal(have, want), "cannot reshape {} elements into {}", have, want)
+    return x if dims == x.shape else x.builder.add(g.Reshape(), [x], x.dtype, dims)
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    builder = x.builder
+    if x.rank > len(shape):
+        raise builder.error(f"cannot broadcast a tensor of rank {x.rank} to rank {len(shape)}")
+    x = reshape(x, (ONE,) * (len(shape) - x.rank) + x.shape)
+    for axis, size in enumerate(shape):
+        have, want = x.shape[axis], natural(builder, size)
+        if covers(builder, want, have):
+            continue
+        if builder.general or expr.equal(have, want) is ZERO:
+            builder.require(either(have, want, ONE), NO_BROADCAST, have, want)
+        else:
+            x = conform(x, axis, want, NO_BROADCAST, assumption=True)
+    dims = tuple(map(builder.resolve, shape))
+    return x if dims == x.shape else builder.add(g.Broadcast(), [x], x.dtype, dims)
+
+
+def conform(x: Tensor, axis: int, size: Size, message: str, *, assumption: bool = False) -> Tensor:
+    """`x`, checked to have this size along `axis`, and with its shape spelled so."""
+    x.builder.same(size, x.shape[axis], message, assumption=assumption)
+    size = x.builder.resolve(size)
+    if x.shape[axis] is size:
+        return x
+    return x.builder.add(g.Slice(axis, ZERO, 1), [x], x.dtype, with_dim(x.shape, axis, size))
+
+
+def with_dim(shape: Shape, axis: int, dim: Size) -> Shape:
+    return (*shape[:axis], as_index(dim), *shape[axis + 1 :])

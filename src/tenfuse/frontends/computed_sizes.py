@@ -6,11 +6,11 @@ A symbol is never negative, so a number that may be is the difference of two sym
 from __future__ import annotations
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.primitives import cast, concat, elementwise
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir.control import LARGEST_SIZE, ReadSizes
 
 

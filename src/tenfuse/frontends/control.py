@@ -11,14 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import ModelError, UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import ModelError, UnsupportedError
 from tenfuse.expr import ZERO, Index, Shape
 from tenfuse.frontends import known, views
-from tenfuse.frontends.builder import Builder, Region
+from tenfuse.frontends.builder import Builder, Region, Tensor
 from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.primitives import where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import control
 from tenfuse.ir import graph as g
 from tenfuse.ir.signature import Check

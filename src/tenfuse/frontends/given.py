@@ -8,10 +8,10 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError
+from tenfuse.base.options import Dim
 from tenfuse.frontends.builder import DimSpec
-from tenfuse.options import Dim
 
 
 def require_dicts(shapes: object, constants: object) -> None:

@@ -16,13 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.expr import Index, Var, as_index, less, maximum
 from tenfuse.frontends import size_arithmetic
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.computed_sizes import read_signed, read_sizes
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import Branch, Loop
 from tenfuse.ir.evaluate import evaluate_node

@@ -5,42 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.expr import ZERO, Index, Op
-from tenfuse.expr.operators import COMPARISONS, accepts
+from tenfuse.base.dtypes import DType
+from tenfuse.expr import ZERO, Op
+from tenfuse.expr.operators import accepts
 from tenfuse.frontends import views
-from tenfuse.frontends.tensor import Operand, Tensor
+from tenfuse.frontends.builder import Operand, Tensor, common_dtype
+from tenfuse.frontends.builder import cast as cast
+from tenfuse.frontends.builder import elementwise as elementwise
 from tenfuse.ir import graph as g
 
 # The most views and selections that an unrounded value is followed through.
 _MAX_FOLLOWED = 4
 
 
-def elementwise(op: Op, *operands: Operand) -> Tensor:
-    builder = next(x.builder for x in operands if isinstance(x, Tensor))
-    conditions = int(op is Op.SELECT)
-    dtype = _common_dtype([x for x in operands[conditions:] if isinstance(x, Tensor)])
-    tensors = []
-    for position, x in enumerate(operands):
-        wanted = DType.BOOL if position < conditions else dtype
-        if isinstance(x, Index):
-            x = cast(builder.sizes(x), wanted)
-        tensors.append(x if isinstance(x, Tensor) else builder.constant(x, wanted))
-    if not accepts(op, dtype) or (conditions and tensors[0].dtype is not DType.BOOL):
-        raise builder.error(f"{op.value} is not defined for {tensors[0].dtype.numpy}")
-    shape = views.broadcast_shape(builder, *(x.shape for x in tensors))
-    tensors = [views.broadcast_to(x, shape) for x in tensors]
-    result = DType.BOOL if op in COMPARISONS else dtype
-    return builder.add(g.Elementwise(op), tensors, result, shape)
-
-
 def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
     """One of the two arms must be a tensor."""
     return elementwise(Op.SELECT, condition, then, otherwise)
-
-
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else x.builder.add(g.Cast(), [x], dtype, x.shape)
 
 
 def round_unless_multiplied(x: Tensor, dtype: DType) -> Tensor:
@@ -60,7 +40,7 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
-    first, dtype = parts[0], _common_dtype(parts)
+    first, dtype = parts[0], common_dtype(parts)
     axis = views.axis_of(first, axis)
     if any(part.rank != first.rank for part in parts):
         raise first.builder.error("cannot join tensors of different ranks")
@@ -100,7 +80,7 @@ def contract(
 
     No label repeats within an operand, a summed one is in both, and nothing broadcasts.
     """
-    dtype = _common_dtype([a, b])
+    dtype = common_dtype([a, b])
     for axis, label in enumerate(b_labels):
         if label in a_labels:
             size = a.shape[list(a_labels).index(label)]
@@ -124,7 +104,7 @@ def scatter(
 ) -> Tensor:
     """A copy of `data` with data[i0, i1, ...] = updates. Indices broadcast to the updates."""
     operands = [data, updates, *_indices(data, indices, updates.shape)]
-    dtype = _common_dtype([data, updates])
+    dtype = common_dtype([data, updates])
     if combiner and not accepts(combiner, dtype):
         raise data.builder.error(f"{combiner.value} is not defined for {dtype.numpy}")
     return data.builder.add(g.Scatter(combiner), operands, dtype, data.shape)
@@ -163,11 +143,3 @@ def _widened(combiner: Op, x: Tensor) -> Tensor:
     if not accepts(combiner, x.dtype):
         raise x.builder.error(f"{combiner.value} is not defined for {x.dtype.numpy}")
     return cast(x, x.dtype.arithmetic)
-
-
-def _common_dtype(tensors: Sequence[Tensor]) -> DType:
-    dtypes = dict.fromkeys(x.dtype for x in tensors)
-    if len(dtypes) > 1:
-        names = " and ".join(str(dtype.numpy) for dtype in dtypes)
-        raise tensors[0].builder.error(f"the operands must have one type, but are {names}")
-    return tensors[0].dtype

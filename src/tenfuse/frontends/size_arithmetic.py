@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import ONE, Index, Op, as_index
 from tenfuse.expr.operators import identity
 from tenfuse.frontends.builder import Builder

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import Scalar
-from tenfuse.expr import ONE, ZERO, Index, Shape, Size, as_index
-from tenfuse.frontends.builder import Builder
-from tenfuse.frontends.tensor import Tensor
+from tenfuse.base.dtypes import Scalar
+from tenfuse.expr import ONE, ZERO, Size
+from tenfuse.frontends.builder import Builder, Tensor
+from tenfuse.frontends.builder import broadcast_to as broadcast_to
+from tenfuse.frontends.builder import conform as conform
+from tenfuse.frontends.builder import reshape as reshape
+from tenfuse.frontends.builder import with_dim as with_dim
+from tenfuse.frontends.sizes import broadcast_shape as broadcast_shape
+from tenfuse.frontends.sizes import natural as natural
 from tenfuse.ir import graph as g
-
-_NO_BROADCAST = "cannot broadcast a size of {} with a size of {}"
 
 
 def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:
@@ -22,22 +25,6 @@ def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:
     return int(axis) % rank
 
 
-def with_dim(shape: Shape, axis: int, dim: Size) -> Shape:
-    return (*shape[:axis], as_index(dim), *shape[axis + 1 :])
-
-
-def natural(builder: Builder, size: Size) -> Index:
-    builder.require(expr.less(-1, size), "a size would be {}", size)
-    return builder.resolve(size)
-
-
-def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    dims = tuple(natural(x.builder, dim) for dim in shape)
-    have, want = expr.product(x.shape), expr.product(dims)
-    x.builder.require(expr.equal(have, want), "cannot reshape {} elements into {}", have, want)
-    return x if dims == x.shape else x.builder.add(g.Reshape(), [x], x.dtype, dims)
-
-
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     order = tuple(axis_of(x, axis) for axis in order)
     if sorted(order) != list(range(x.rank)):
@@ -45,42 +32,6 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     if order == tuple(range(x.rank)):
         return x
     return x.builder.add(g.Transpose(order), [x], x.dtype, [x.shape[axis] for axis in order])
-
-
-def broadcast_shape(builder: Builder, *shapes: Sequence[Size], assume: bool = True) -> Shape:
-    """The shape that NumPy's rule gives. Sizes that may be equal are, if that may be assumed."""
-    result = [ONE] * max(map(len, shapes))
-    for shape in shapes:
-        for axis, dim in enumerate(shape, len(result) - len(shape)):
-            a, b = map(builder.resolve, (result[axis], dim))
-            result[axis] = _broadcast_dim(builder, a, b, assume and not builder.general)
-    return tuple(map(builder.resolve, result))
-
-
-def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    builder = x.builder
-    if x.rank > len(shape):
-        raise builder.error(f"cannot broadcast a tensor of rank {x.rank} to rank {len(shape)}")
-    x = reshape(x, (ONE,) * (len(shape) - x.rank) + x.shape)
-    for axis, size in enumerate(shape):
-        have, want = x.shape[axis], natural(builder, size)
-        if _covers(builder, want, have):
-            continue
-        if builder.general or expr.equal(have, want) is ZERO:
-            builder.require(_either(have, want, ONE), _NO_BROADCAST, have, want)
-        else:
-            x = conform(x, axis, want, _NO_BROADCAST, assumption=True)
-    dims = tuple(map(builder.resolve, shape))
-    return x if dims == x.shape else builder.add(g.Broadcast(), [x], x.dtype, dims)
-
-
-def conform(x: Tensor, axis: int, size: Size, message: str, *, assumption: bool = False) -> Tensor:
-    """`x`, checked to have this size along `axis`, and with its shape spelled so."""
-    x.builder.same(size, x.shape[axis], message, assumption=assumption)
-    size = x.builder.resolve(size)
-    if x.shape[axis] is size:
-        return x
-    return x.builder.add(g.Slice(axis, ZERO, 1), [x], x.dtype, with_dim(x.shape, axis, size))
 
 
 def slice_axis(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
@@ -123,30 +74,3 @@ def positions(builder: Builder, shape: Sequence[Size], axis: int) -> Tensor:
     """An int64 tensor whose every element is its own position along `axis`."""
     alone = with_dim((ONE,) * len(shape), axis, shape[axis])
     return broadcast_to(reshape(builder.iota(shape[axis]), alone), shape)
-
-
-def _broadcast_dim(builder: Builder, a: Index, b: Index, assume: bool) -> Index:
-    for first, second in ((a, b), (b, a)):
-        if _covers(builder, first, second):
-            return first
-    if assume and expr.equal(a, b) is not ZERO:
-        return builder.same(a, b, _NO_BROADCAST, assumption=True)
-    builder.require(expr.maximum(_either(a, b, ONE), expr.equal(b, 1)), _NO_BROADCAST, a, b)
-    joint = a if expr.equal(a, 1) is ZERO else b if expr.equal(b, 1) is ZERO else _other(a, b)
-    covered = builder.covered.setdefault(joint, set())
-    covered.update((a, b), builder.covered.get(a, ()), builder.covered.get(b, ()))
-    return joint
-
-
-def _covers(builder: Builder, size: Index, other: Index) -> bool:
-    """Whether `other` is already known to be `size` or 1."""
-    return other is ONE or other is size or other in builder.covered.get(size, ())
-
-
-def _either(size: Index, first: Index, second: Index) -> Index:
-    return expr.maximum(expr.equal(size, first), expr.equal(size, second))
-
-
-def _other(a: Index, b: Index) -> Index:
-    """The one that is not 1, spelled as one atom so that products of such sizes stay short."""
-    return expr.minimum(a * b, expr.maximum(a, b))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tenfuse.base.options import Options
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.fuse_stages import Fusion
 from tenfuse.fusion.partition import Group, Partition
 from tenfuse.ir.stages import Stages
-from tenfuse.options import Options
 from tenfuse.schedule.refusals import Refusal
 from tenfuse.schedule.scheduler import Scheduler
 

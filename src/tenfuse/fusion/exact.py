@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.errors import ResourceError
+from tenfuse.base.errors import ResourceError
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.partition import Dataflow, Group, Partition, edges_among, sort_groups
 from tenfuse.fusion.runs import line_up

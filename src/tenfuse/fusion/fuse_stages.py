@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tenfuse.base.options import Options
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.exact import solve_exactly
 from tenfuse.fusion.greedy import fuse_greedily, fuse_operators
@@ -12,7 +13,6 @@ from tenfuse.fusion.partition import Group
 from tenfuse.fusion.search import search
 from tenfuse.ir.signature import expect
 from tenfuse.ir.stages import Stages
-from tenfuse.options import Options
 from tenfuse.schedule.scheduler import Scheduler
 
 

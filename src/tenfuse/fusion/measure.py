@@ -21,7 +21,7 @@ from tenfuse.fusion.greedy import fuse_greedily
 from tenfuse.fusion.moves import moves, neighbors
 from tenfuse.fusion.partition import Group, Partition
 from tenfuse.fusion.search import search
-from tenfuse.toolchain import cache_folder
+from tenfuse.system.toolchain import cache_folder
 
 Plan = Sequence[Group]
 Change = tuple[Plan, Plan]

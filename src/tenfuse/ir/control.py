@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Var, product
 from tenfuse.ir import graph as g
 from tenfuse.ir.signature import expect

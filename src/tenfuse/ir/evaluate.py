@@ -7,8 +7,8 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError
 from tenfuse.expr import ONE, Var, operators
 from tenfuse.ir import control
 from tenfuse.ir import graph as g

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.expr import Index, Var
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.loops import Kernel, Loops

@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import assert_never
 
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Index, Op, Shape, Var
 from tenfuse.expr.operators import COMBINERS, COMPARISONS, accepts
 from tenfuse.ir.signature import Signature, expect

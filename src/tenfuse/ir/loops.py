@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, minimum, size, walk
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Load, Value

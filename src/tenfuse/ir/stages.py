@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import (
     ONE,
     ZERO,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.expr import ONE, ZERO, Var, substitute
 from tenfuse.expr.value import Load, unconverted
 from tenfuse.ir.stages import Stage, Stages, extent

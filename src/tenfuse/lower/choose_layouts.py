@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.expr import Index, Var, rewrite
 from tenfuse.expr.value import Load, load, unconverted
 from tenfuse.ir.stages import Map, Stage, Stages, extent, flatten, indices

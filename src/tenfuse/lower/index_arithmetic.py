@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Shape
 from tenfuse.expr.index import Positive
 from tenfuse.expr.operators import COMPARISONS

@@ -14,7 +14,7 @@ from typing import assert_never
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Shape, Var
 from tenfuse.expr import value as v
 from tenfuse.expr.operators import identity

@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tenfuse import expr
+from tenfuse.base.options import Options
 from tenfuse.expr import ONE, ZERO, Index, Op, Var
 from tenfuse.expr.index import Positive
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, const
 from tenfuse.ir.stages import Home, Join, Map, Stage, Stages, extent
-from tenfuse.options import Options
 
 
 @dataclass(frozen=True)

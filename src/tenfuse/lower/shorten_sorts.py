@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tenfuse.expr import Index, maximum, substitute, walk
-from tenfuse.expr.simplify import at_most
+from tenfuse.expr import Index, at_most, maximum, substitute, walk
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Sort, Stage, Stages, extent
 

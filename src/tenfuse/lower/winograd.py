@@ -18,7 +18,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Index, Op, Var, substitute
 from tenfuse.expr.value import Load, Value, axis, call, const, guarded, load, where
 from tenfuse.ir.stages import Map, Reduce, Stage, Stages, extent, flatten, indices

@@ -12,7 +12,7 @@ from itertools import accumulate
 from operator import or_
 from typing import NamedTuple, assert_never
 
-from tenfuse.dtypes import ALIGNMENT
+from tenfuse.base.dtypes import ALIGNMENT
 from tenfuse.expr import substitute
 from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.ir.memory import Block

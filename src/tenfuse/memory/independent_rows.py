@@ -8,7 +8,6 @@ nothing of it, or has it as one axis and passes that on unchanged to all that it
 
 from __future__ import annotations
 
-from tenfuse.artifact import Slicing
 from tenfuse.expr import Index, Shape, Var, product, walk
 from tenfuse.expr.value import FromIndex, InRange, Lookup
 from tenfuse.ir.stages import (
@@ -24,7 +23,8 @@ from tenfuse.ir.stages import (
     input_buffer,
     output_buffer,
 )
-from tenfuse.target import MIB, Target
+from tenfuse.runtime.artifact import Slicing
+from tenfuse.system.target import MIB, Target
 
 
 def find_slicing(program: Stages, target: Target, threads: int) -> Slicing | None:

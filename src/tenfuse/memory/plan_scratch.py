@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tenfuse.dtypes import ALIGNMENT
+from tenfuse.base.dtypes import ALIGNMENT
 from tenfuse.expr import Index, less, minimum, round_up, select, substitute
 from tenfuse.expr.node import remembered
 from tenfuse.ir.loops import Kernel

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tenfuse.dtypes import ALIGNMENT
+from tenfuse.base.dtypes import ALIGNMENT
 from tenfuse.expr import round_up
 from tenfuse.ir.loops import Launch, Loops
 from tenfuse.ir.memory import Arrangement, Block, MemoryPlan

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, operators
 from tenfuse.ir import graph as g
 from tenfuse.optimize.rewriting import Rewriter, op_of

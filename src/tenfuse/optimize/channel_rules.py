@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.expr import Op, product
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import compact

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, ModelError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, ModelError
 from tenfuse.expr import Index, Op, as_index
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.ir import graph as g

@@ -15,7 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Op
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import compact, evaluate_node

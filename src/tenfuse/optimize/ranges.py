@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, as_index
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.ir import graph as g

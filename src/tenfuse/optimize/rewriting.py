@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType, Scalar
+from tenfuse.base.dtypes import Array, DType, Scalar
 from tenfuse.expr import Index, Op, Shape, as_index
 from tenfuse.expr.operators import COMPARISONS, convert
 from tenfuse.ir import graph as g

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tenfuse.dtypes import ALIGNMENT
+from tenfuse.base.dtypes import ALIGNMENT
 from tenfuse.report.at_shapes import figures_at
 from tenfuse.report.figures import Figures, Placement
 from tenfuse.report.formulas import evaluate_rows

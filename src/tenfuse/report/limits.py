@@ -17,10 +17,10 @@ from importlib.resources import files
 
 import numpy as np
 
-from tenfuse.artifact import aligned_empty
-from tenfuse.dtypes import Array
-from tenfuse.target import host_target
-from tenfuse.toolchain import build_library
+from tenfuse.base.dtypes import Array
+from tenfuse.runtime.artifact import aligned_empty
+from tenfuse.system.target import host_target
+from tenfuse.system.toolchain import build_library
 
 _COPY_BYTES = 256 * 2**20
 _PROBE_FLOPS = 10**9

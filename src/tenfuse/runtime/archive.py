@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenfuse.dtypes import ALIGNMENT, Array
-from tenfuse.errors import ModelError, UnsupportedError
+from tenfuse.base.dtypes import ALIGNMENT, Array
+from tenfuse.base.errors import ModelError, UnsupportedError
 
 # As in PNG, the first byte and the line end show a transfer that took the file for text.
 MAGIC = b"\x89tenfus\n"

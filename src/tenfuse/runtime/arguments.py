@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenfuse.artifact import OPEN_RANK, TensorInfo
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError
+from tenfuse.runtime.artifact import OPEN_RANK, TensorInfo
 
 Shape = tuple[int, ...]
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from tenfuse.dtypes import ALIGNMENT, Array
-from tenfuse.errors import ResourceError
+from tenfuse.base.dtypes import ALIGNMENT, Array
+from tenfuse.base.errors import ResourceError
 
 _HUGE_PAGE = 2 << 20
 # From here up a block is a mapping of its own, which goes back to the system when it is dropped.

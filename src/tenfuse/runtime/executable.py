@@ -19,18 +19,18 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.artifact import Artifact
-from tenfuse.dtypes import Array
-from tenfuse.errors import Error, InputError, ResourceError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import Error, InputError, ResourceError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.artifact import Artifact
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.ledger import Ledger
 from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.runtime.pool import HOST, pool_run
 from tenfuse.runtime.results import Results
 from tenfuse.runtime.workspaces import Workspaces
-from tenfuse.target import default_threads
+from tenfuse.system.target import default_threads
 
 _MOST_PLANS = 1024
 _MOST_THREADS = 512  # as in pool.c

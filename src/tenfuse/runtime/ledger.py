@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, TensorInfo
 from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.workspaces import Workspaces
 

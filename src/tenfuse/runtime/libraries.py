@@ -10,7 +10,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from tenfuse.errors import ResourceError
+from tenfuse.base.errors import ResourceError
 
 _serial_numbers = itertools.count()
 

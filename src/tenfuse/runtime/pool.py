@@ -12,9 +12,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tenfuse.artifact import interface_header
+from tenfuse.runtime.artifact import interface_header
 from tenfuse.runtime.libraries import function_address, load_library
-from tenfuse.target import baseline_target, usable_targets
+from tenfuse.system.target import baseline_target, usable_targets
 
 # The `tf_host` of `pool.h`. Through it a run releases the GIL, and takes it back now and then to
 # let signal handlers run; ctypes then raises what a handler raised.
@@ -34,7 +34,7 @@ def pool_sources() -> dict[str, str]:
 
 
 def build_pool(cpu: str) -> Path:
-    from tenfuse.toolchain import build_library
+    from tenfuse.system.toolchain import build_library
 
     return build_library(pool_sources(), [*baseline_target(cpu).flags, "-pthread"])
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tenfuse.artifact import Artifact
-from tenfuse.dtypes import ALIGNMENT, Array
+from tenfuse.base.dtypes import ALIGNMENT, Array
 from tenfuse.runtime.archive import flat_bytes
+from tenfuse.runtime.artifact import Artifact
 from tenfuse.runtime.blocks import Block
 
 _SAMPLES = 256

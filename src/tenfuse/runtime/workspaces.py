@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections import deque
 
-from tenfuse.errors import ResourceError
+from tenfuse.base.errors import ResourceError
 from tenfuse.runtime.blocks import Block
 
 _all: weakref.WeakSet[Workspaces] = weakref.WeakSet()

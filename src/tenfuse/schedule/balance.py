@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.ir.weights import strided
 
 Runs = tuple[tuple[int, int], ...]

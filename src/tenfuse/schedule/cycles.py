@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, walk
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Convert, FromIndex, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, rewrite, walk
 from tenfuse.expr.value import FromIndex, InRange, Load, Value
 from tenfuse.ir.stages import Home, Scatter, Stage, Stages, indices

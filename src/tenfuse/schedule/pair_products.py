@@ -16,7 +16,7 @@ import math
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, Index, Op, Var, constant, substitute
 from tenfuse.expr.value import Convert, Load, Value, axis, call, const
 from tenfuse.ir.stages import Map, Reduce, Stage, Stages, extent, indices

@@ -16,7 +16,7 @@ from tenfuse.memory.liveness import Loop, Step, Steps
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.region import Region, Task
 from tenfuse.schedule.vectorize import Layout
-from tenfuse.target import Target
+from tenfuse.system.target import Target
 
 # A register tile up to this size takes its epilogue in registers. A larger one makes long code.
 _SMALL_TILE = 4

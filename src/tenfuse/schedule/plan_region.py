@@ -21,7 +21,7 @@ from tenfuse.schedule.region import Region
 from tenfuse.schedule.stream import Sections, streamings
 from tenfuse.schedule.tiling import choose_tiles, scratch_bytes
 from tenfuse.schedule.vectorize import Vectorizer
-from tenfuse.target import Target
+from tenfuse.system.target import Target
 
 _DEEP = 1024
 _MANY_TILES = 16

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tenfuse import expr
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.expr.value import Apply
 from tenfuse.ir.loops import Kernel, Launch, Loops
 from tenfuse.ir.memory import Block

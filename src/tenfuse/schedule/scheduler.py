@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tenfuse.base.options import Options
 from tenfuse.expr import Var
 from tenfuse.ir.stages import Join, Stage, Stages, extent
-from tenfuse.options import Options
 from tenfuse.schedule.cost import Machine, cost
 from tenfuse.schedule.match_axes import Matching
 from tenfuse.schedule.outline import Outline
@@ -29,7 +29,7 @@ from tenfuse.schedule.refusals import (
     UnboundedRegion,
 )
 from tenfuse.schedule.region import build_region
-from tenfuse.target import Target
+from tenfuse.system.target import Target
 
 _MOST_STAGES = 96
 _LARGEST_SHARE = 4

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, rewrite
 from tenfuse.expr.value import Convert, Load
 from tenfuse.ir.stages import Map, Reduce, Scan, Sort, extent
@@ -18,7 +18,7 @@ from tenfuse.schedule import cycles
 from tenfuse.schedule.cycles import Access, arithmetic_cycles
 from tenfuse.schedule.nests import Nest, choosing_axes
 from tenfuse.schedule.region import Region, Task
-from tenfuse.target import Target
+from tenfuse.system.target import Target
 
 # How much of a shared axis a tile is taken to hold, before tiles are chosen.
 _LIKELY_TILE = 128
@@ -140,7 +140,12 @@ class Vectorizer:
 
     def _load_cycles(self, load: Load, lane: Var | None) -> float:
         lanes = self.target.lanes
-        if lane in load.variables and len(load.index) == 1 and load.buffer not in self.layouts:
+        if (
+            lane
+            and lane in load.variables
+            and len(load.index) == 1
+            and load.buffer not in self.layouts
+        ):
             step = _step(load.index[0], lane) or 0
             if cycles.picks_from_vectors(step, load.dtype, lanes):
                 return step * cycles.SHUFFLED_LOAD

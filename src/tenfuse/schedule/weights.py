@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.artifact import aligned_empty
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Index, Var, constant
 from tenfuse.ir.stages import flatten
 from tenfuse.ir.weights import strided
+from tenfuse.runtime.artifact import aligned_empty
 from tenfuse.schedule.balance import Matrix, Runs
 from tenfuse.schedule.nests import Nest
 from tenfuse.schedule.region import WeightView

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from support.edge_values import BINARY, EXACT, samples
 
-from tenfuse.dtypes import DType
+from tenfuse.api.settings import Settings
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.expr.operators import COMBINERS, accepts
 from tenfuse.frontends import primitives
 from tenfuse.frontends.builder import Builder
 from tenfuse.ir.evaluate import evaluate
-from tenfuse.model.settings import Settings
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 

@@ -8,8 +8,8 @@ import pytest
 from support.c_programs import platforms
 from support.edge_values import BINARY, COUNT, EXACT, samples
 
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.prelude import prelude
-from tenfuse.dtypes import DType
 from tenfuse.expr.operators import COMBINERS, COMPARISONS, Op, accepts, apply, convert
 
 BOOL, I64, F32 = DType.BOOL, DType.INT64, DType.FLOAT32

@@ -7,8 +7,8 @@ import pytest
 from support.c_programs import platforms
 from support.edge_values import BINARY
 
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.prelude import prelude
-from tenfuse.dtypes import DType
 from tenfuse.expr import Op
 
 F32, F64 = DType.FLOAT32, DType.FLOAT64

@@ -271,7 +271,7 @@ def test_what_the_compiler_refuses_runs_in_eager():
         raise tenfuse.UnsupportedError("too hard")
 
     # Undone here and not by a fixture, which would put back the patch of `graphs` for good.
-    with mock.patch("tenfuse.model.settings.Settings.compile", refuse):
+    with mock.patch("tenfuse.api.settings.Settings.compile", refuse):
         with warnings.catch_warnings(record=True, action="always") as caught:
             agree(lambda x: x + 1, [torch.ones(2)], [torch.ones(2)])
         assert sum("too hard" in str(each.message) for each in caught) == 1

@@ -52,10 +52,10 @@ def compare(operator, sample, dynamic, seen):
     from torch._functorch.aot_autograd import aot_function
     from torch.utils import _pytree as pytree
 
+    from tenfuse.api.settings import Settings
+    from tenfuse.api.torch_backend import compile_aten
     from tenfuse.frontends.torch.partition import describe, refusals
     from tenfuse.frontends.torch.translate import decompositions
-    from tenfuse.model.settings import Settings
-    from tenfuse.torch_backend import compile_aten
 
     leaves, layout = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = {n: x for n, x in enumerate(leaves) if isinstance(x, torch.Tensor)}

@@ -10,7 +10,7 @@ from support import gpus, mock_cuda
 from support.onnx_text import floats, parse
 
 import tenfuse
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.runtime.gpu.device import Memory, open_device
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]

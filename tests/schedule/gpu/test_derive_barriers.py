@@ -6,7 +6,7 @@ import pytest
 from support.gpu_programs import PROGRAMS
 from support.gpus import under_oclgrind
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Var, constant, size
 from tenfuse.expr.value import Load, const
 from tenfuse.ir import loops as ir

@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from tenfuse.artifact import DeviceCode
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.generate_c import Code, host_file, host_of, with_symbols
 from tenfuse.codegen.gpu.dialects import OPENINGS
 from tenfuse.codegen.gpu.kernel import COMMON_WORDS, Function, print_forms
 from tenfuse.codegen.kernel import Statements, task_functions
-from tenfuse.dtypes import DType
 from tenfuse.expr import Var
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.loops import Kernel, Loops
-from tenfuse.target import Gpu
+from tenfuse.runtime.artifact import DeviceCode
+from tenfuse.system.target import Gpu
 
 
 def generate_gpu(loops: Loops | Linked, gpu: Gpu) -> tuple[Code, DeviceCode]:

@@ -10,9 +10,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tenfuse.base.dtypes import DType
 from tenfuse.codegen.gpu.dialects import Buffer, Opening
 from tenfuse.codegen.kernel import Statements
-from tenfuse.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Op, Var, less, walk
 from tenfuse.expr.value import Apply, Const, Convert, InRange, Load, Value
 from tenfuse.ir import loops as ir

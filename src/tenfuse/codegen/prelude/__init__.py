@@ -17,7 +17,7 @@ from functools import cache
 from importlib.resources import files
 from itertools import product
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 
 _ALWAYS = frozenset({DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32})

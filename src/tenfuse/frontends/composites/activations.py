@@ -8,9 +8,9 @@ from functools import wraps
 from typing import Concatenate, ParamSpec
 
 from tenfuse.expr import Op
+from tenfuse.frontends.builder import Operand, Tensor
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.primitives import cast, elementwise, where
-from tenfuse.frontends.tensor import Operand, Tensor
 
 Rest = ParamSpec("Rest")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
+from tenfuse.frontends.builder import Operand, Tensor
 from tenfuse.frontends.primitives import cast, elementwise, where
-from tenfuse.frontends.tensor import Operand, Tensor
 
 
 def sign(x: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, Size
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Operand, Tensor
 from tenfuse.frontends.composites.normalization import softmax, split_axis, widen
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.primitives import (
@@ -25,7 +26,6 @@ from tenfuse.frontends.primitives import (
     reduce,
     where,
 )
-from tenfuse.frontends.tensor import Operand, Tensor
 
 _HIDDEN = -float("inf")
 

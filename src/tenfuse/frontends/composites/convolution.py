@@ -12,13 +12,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from tenfuse import expr
-from tenfuse.dtypes import Scalar
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import Scalar
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Size, as_index
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.normalization import per_channel, split_axis
 from tenfuse.frontends.primitives import cast, concat, contract
-from tenfuse.frontends.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Op
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.activations import rounded_once
 from tenfuse.frontends.composites.indexing import take_along_axis
 from tenfuse.frontends.composites.reductions import arg_extreme
 from tenfuse.frontends.primitives import elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 MAX_ORDER = 32
 

@@ -13,8 +13,8 @@ from collections.abc import Hashable, Sequence
 
 from tenfuse.expr import ONE, Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.primitives import contract, gather, reduce
-from tenfuse.frontends.tensor import Tensor
 
 Labels = Sequence[Hashable]
 

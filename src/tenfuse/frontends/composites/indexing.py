@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ZERO, Index, Op, Shape, Size, as_index
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Operand, Tensor
 from tenfuse.frontends.composites import shaping
 from tenfuse.frontends.primitives import cast, concat, elementwise, gather, scatter, where
-from tenfuse.frontends.tensor import Operand, Tensor
 
 
 def select(x: Tensor, axis: int, position: Size) -> Tensor:

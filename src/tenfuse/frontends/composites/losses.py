@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.primitives import cast, elementwise, gather, reduce, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def negative_log_likelihood(

@@ -12,8 +12,8 @@ from collections.abc import Hashable
 
 from tenfuse.expr import ONE
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.primitives import contract
-from tenfuse.frontends.tensor import Tensor
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from tenfuse import expr
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.primitives import cast, elementwise, reduce, round_unless_multiplied, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir import graph as g
 
 

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ZERO, Index, Op, Size, as_index
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.convolution import Slide, windows
 from tenfuse.frontends.composites.normalization import is_peak, lp_norm, widen
 from tenfuse.frontends.primitives import cast, reduce, scatter, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def max_pool(x: Tensor, slides: Sequence[Slide], *, ceil: bool = False) -> Tensor:

@@ -10,15 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, Index, Op, product
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.convolution import Slide, convolve_windows, windows
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.normalization import split_axis, widen
 from tenfuse.frontends.composites.resizing import along, repeat
 from tenfuse.frontends.primitives import cast, contract, elementwise, reduce, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:

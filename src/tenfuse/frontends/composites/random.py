@@ -13,13 +13,12 @@ import math
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, Size
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.normalization import softmax, widen
 from tenfuse.frontends.primitives import cast, elementwise, reduce, scan
-from tenfuse.frontends.tensor import Tensor
 
 Key = tuple[Tensor, Tensor]  # of uint32
 

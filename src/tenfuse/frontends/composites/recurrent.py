@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.activations import sigmoid
 from tenfuse.frontends.composites.indexing import select
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.composites.shaping import split, unsqueeze
 from tenfuse.frontends.primitives import concat, contract, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 State = tuple[Tensor, ...]
 Activation = Callable[[Tensor], Tensor]

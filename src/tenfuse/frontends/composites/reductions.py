@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, Size
 from tenfuse.expr.operators import identity
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.indexing import take_along_axis
 from tenfuse.frontends.composites.shaping import move_axis
 from tenfuse.frontends.primitives import argsort, cast, elementwise, reduce, scan, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def mean(x: Tensor, axes: Sequence[int], *, keepdims: bool = False) -> Tensor:

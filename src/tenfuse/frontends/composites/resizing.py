@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Size, as_index
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.activations import clip
 from tenfuse.frontends.composites.indexing import take
 from tenfuse.frontends.primitives import cast, elementwise, reduce, where
-from tenfuse.frontends.tensor import Tensor
 
 MODES = ("nearest", "linear", "cubic")
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")

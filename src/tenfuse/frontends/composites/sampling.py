@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op, Size
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.activations import clip
 from tenfuse.frontends.composites.convolution import Slide, convolve_windows, windows
 from tenfuse.frontends.composites.einsum import einsum
@@ -35,7 +35,6 @@ from tenfuse.frontends.primitives import (
     scatter,
     where,
 )
-from tenfuse.frontends.tensor import Tensor
 
 PADDINGS = ("zeros", "border", "reflection")
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}

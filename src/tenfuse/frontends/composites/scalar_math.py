@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.arithmetic import is_nan
 from tenfuse.frontends.primitives import bitcast, cast, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def is_infinite(x: Tensor) -> Tensor:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import control, known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.indexing import select, take, take_along_axis
 from tenfuse.frontends.composites.shaping import move_axis, unsqueeze
 from tenfuse.frontends.computed_sizes import read_sizes
@@ -21,7 +22,6 @@ from tenfuse.frontends.primitives import (
     scatter,
     where,
 )
-from tenfuse.frontends.tensor import Tensor
 
 
 def true_positions(mask: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from tenfuse import expr
 from tenfuse.expr import ONE, ZERO, Index, Size, as_index
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder
-from tenfuse.frontends.tensor import Tensor
+from tenfuse.frontends.builder import Builder, Tensor
 
 # Exporters write "to the end" as the largest number of some type.
 _ENDLESS = (1 << 31) - 1

@@ -11,15 +11,14 @@ import math
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import known, views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.einsum import einsum
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.primitives import cast, concat, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 _LONGEST_MATRIX = 512
 

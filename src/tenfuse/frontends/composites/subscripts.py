@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tenfuse.expr import Op, Size
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.resizing import repeat
 from tenfuse.frontends.composites.shaping import flip
 from tenfuse.frontends.primitives import concat, elementwise, gather, where
-from tenfuse.frontends.tensor import Tensor
 
 
 def coordinates(x: Tensor, key: Sequence[Tensor | None]) -> list[Tensor]:

@@ -18,13 +18,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError, UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.numpy.registry import FUNCTIONS, checked_call, unsupported
 from tenfuse.frontends.numpy.trace import Number, Trace, Traced
 from tenfuse.frontends.primitives import cast, concat
-from tenfuse.frontends.tensor import Tensor
 
 _AS_FUNCTIONS = frozenset(
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero"  # noqa: SIM905

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends.numpy.trace import Traced
 
 _COMPARED_WHOLE_BYTES = 4096

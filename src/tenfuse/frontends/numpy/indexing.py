@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfuse.errors import InputError
+from tenfuse.base.errors import InputError
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.subscripts import coordinates, replace_slice
 from tenfuse.frontends.numpy.array import TracedArray, lift, result_type, weak_type, writable
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.selection import Selection, size_shows
 from tenfuse.frontends.numpy.trace import Number, Trace, to_size
 from tenfuse.frontends.primitives import gather, scatter
-from tenfuse.frontends.tensor import Tensor
 
 
 @implements(operator.getitem)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tenfuse.errors import InputError
+from tenfuse.base.errors import InputError
 from tenfuse.frontends.numpy.array import lift
 from tenfuse.frontends.numpy.reductions import axes_of
 from tenfuse.frontends.numpy.registry import implements, unsupported

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.einsum import einsum
 from tenfuse.frontends.numpy.array import lift, result_type
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
 from tenfuse.frontends.primitives import cast, contract, scatter
-from tenfuse.frontends.tensor import Tensor
 
 
 def over_numbers(product: Callable[..., Tensor], *operands: Tensor) -> Tensor:

@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import Error, InputError, ModelError, UnsupportedError
-from tenfuse.frontends.builder import DimSpec
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import Error, InputError, ModelError, UnsupportedError
+from tenfuse.base.options import Dim
+from tenfuse.frontends.builder import DimSpec, Tensor
 from tenfuse.frontends.given import given_dims
 from tenfuse.frontends.numpy import (
     indexing,
@@ -32,9 +33,7 @@ from tenfuse.frontends.numpy import (
 )
 from tenfuse.frontends.numpy.array import TracedArray, lift
 from tenfuse.frontends.numpy.trace import Formula, Number, Trace, Values, is_library
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir.graph import Graph
-from tenfuse.options import Dim
 
 # Importing these fills the registry.
 _IMPLEMENTATIONS = (indexing, numerics, products, reductions, shapes, statistics, ufuncs)

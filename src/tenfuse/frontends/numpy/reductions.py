@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tenfuse.errors import InputError
+from tenfuse.base.errors import InputError
 from tenfuse.expr import Op
 from tenfuse.expr.operators import identity
 from tenfuse.frontends import views

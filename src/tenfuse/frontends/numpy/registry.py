@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

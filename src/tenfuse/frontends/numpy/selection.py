@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends.numpy.array import TracedArray, lift
 from tenfuse.frontends.numpy.registry import unsupported
 from tenfuse.frontends.numpy.trace import Trace, Traced, users_frame

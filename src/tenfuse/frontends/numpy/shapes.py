@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tenfuse.errors import InputError
+from tenfuse.base.errors import InputError
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import resizing, shaping, subscripts
 from tenfuse.frontends.composites.indexing import pad_from_itself, triangle
 from tenfuse.frontends.numpy.array import TracedArray, lift, result_type
@@ -21,7 +22,6 @@ from tenfuse.frontends.numpy.indexing import sliced, with_shape
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Number, Trace, to_size
 from tenfuse.frontends.primitives import concat
-from tenfuse.frontends.tensor import Tensor
 
 implements(np.shape)(lambda trace, a: a.shape)
 implements(np.ndim)(lambda trace, a: a.ndim)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError
 from tenfuse.frontends.numpy.array import lift, result_type
 from tenfuse.frontends.numpy.reductions import axes_of
 from tenfuse.frontends.numpy.registry import implements

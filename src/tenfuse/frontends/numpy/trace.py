@@ -23,12 +23,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Size, as_index
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 
 # One call's values: of each size by its variable, and of each number argument by its name.
 Values = Mapping[Any, Any]

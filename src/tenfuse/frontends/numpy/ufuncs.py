@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError
 from tenfuse.expr import Op
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, arithmetic, scalar_math
 from tenfuse.frontends.composites.einsum import einsum
 from tenfuse.frontends.composites.matmul import matmul
@@ -34,7 +35,6 @@ from tenfuse.frontends.numpy.reductions import COMBINERS, accumulate, combine
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
 from tenfuse.frontends.primitives import cast, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 Function = Callable[..., Tensor]
 

@@ -10,16 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index
 from tenfuse.frontends import control, views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.control import Tensors
 from tenfuse.frontends.onnx import open_lists
 from tenfuse.frontends.onnx.values import Appended, Value
 from tenfuse.frontends.primitives import concat
-from tenfuse.frontends.tensor import Tensor
 
 # (iteration, carried values) -> (next carried values, rows given)
 Body = Callable[[Index, Sequence[Value]], tuple[Sequence[Value], Tensors]]

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError
 
 
 def takes_containers(model: onnx.ModelProto) -> bool:

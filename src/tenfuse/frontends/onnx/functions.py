@@ -7,9 +7,9 @@ from functools import cache
 
 import onnx
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.onnx.values import TensorList, Value
-from tenfuse.frontends.tensor import Tensor
 
 
 @cache

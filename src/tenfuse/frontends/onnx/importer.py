@@ -10,8 +10,8 @@ from contextlib import suppress
 import onnx
 from numpy.typing import ArrayLike
 
-from tenfuse.errors import InputError, ModelError, UnsupportedError
-from tenfuse.frontends.builder import Builder
+from tenfuse.base.errors import InputError, ModelError, UnsupportedError
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.given import given_outputs, require_dicts, require_names
 from tenfuse.frontends.known import NeedsShapes
 from tenfuse.frontends.onnx import ports
@@ -20,7 +20,6 @@ from tenfuse.frontends.onnx.problems import Problem, Problems
 from tenfuse.frontends.onnx.structure import needed_nodes
 from tenfuse.frontends.onnx.translate import Mark, Scope, Translator, initializers, opsets_of
 from tenfuse.frontends.onnx.values import NEEDS_LENGTH, OpenList, TensorList
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir.graph import Graph
 
 

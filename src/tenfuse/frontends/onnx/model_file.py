@@ -18,8 +18,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, ModelError, UnsupportedError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, ModelError, UnsupportedError
 from tenfuse.frontends.limits import MAX_RANK
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto

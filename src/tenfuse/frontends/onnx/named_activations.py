@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations
 from tenfuse.frontends.composites.recurrent import Activation, tanh
 from tenfuse.frontends.primitives import where
-from tenfuse.frontends.tensor import Tensor
 
 # Each function, with the defaults of the parameters that it takes.
 _NAMED: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {

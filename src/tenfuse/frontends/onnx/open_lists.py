@@ -12,15 +12,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.indexing import select, take
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.composites.shaping import from_front, move_axis, unsqueeze
 from tenfuse.frontends.onnx.values import OpenList
 from tenfuse.frontends.primitives import reduce, scan, scatter
-from tenfuse.frontends.tensor import Tensor
 
 
 def stacked(rows: Tensor) -> OpenList:

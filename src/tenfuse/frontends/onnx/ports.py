@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 import onnx
 from numpy.typing import ArrayLike
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import InputError, UnsupportedError
-from tenfuse.frontends.builder import DimSpec
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.options import Dim
+from tenfuse.frontends.builder import DimSpec, Tensor
 from tenfuse.frontends.given import given_constant, given_dims
 from tenfuse.frontends.onnx.registry import element_type
-from tenfuse.frontends.tensor import Tensor
-from tenfuse.options import Dim
 
 Shapes = Mapping[str, Sequence[DimSpec]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends.known import NeedsShapes, NeedsValues
 
 

@@ -25,8 +25,8 @@ from typing import Any, TypeVar
 
 import onnx_ir
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.onnx import operators
 from tenfuse.frontends.onnx.values import NEEDS_LENGTH, Appended, OpenList

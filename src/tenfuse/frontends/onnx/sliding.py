@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse.expr import Size
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.convolution import Slide
-from tenfuse.frontends.tensor import Tensor
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
-from tenfuse.errors import ModelError, UnsupportedError
+from tenfuse.base.errors import ModelError, UnsupportedError
 from tenfuse.frontends.limits import MAX_NESTING, MAX_NODES
 
 FunctionKey = tuple[str, str, str]

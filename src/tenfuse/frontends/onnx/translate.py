@@ -14,9 +14,9 @@ from typing import Any
 
 import onnx
 
-from tenfuse.errors import ModelError, UnsupportedError
+from tenfuse.base.errors import ModelError, UnsupportedError
 from tenfuse.frontends import known
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.limits import MAX_NESTING, MAX_NODES
 from tenfuse.frontends.onnx import registry, structure
 from tenfuse.frontends.onnx.functions import find_schema, has_body, standard_body
@@ -24,7 +24,6 @@ from tenfuse.frontends.onnx.model_file import ModelFile
 from tenfuse.frontends.onnx.problems import Problems
 from tenfuse.frontends.onnx.structure import domain_of, function_key, node_name
 from tenfuse.frontends.onnx.values import Value
-from tenfuse.frontends.tensor import Tensor
 
 NEWEST_OPSET = 29
 

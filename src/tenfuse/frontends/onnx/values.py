@@ -9,7 +9,7 @@ from typing import Protocol
 import onnx
 
 from tenfuse.expr import Index
-from tenfuse.frontends.tensor import Tensor
+from tenfuse.frontends.builder import Tensor
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from tenfuse import expr
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, UnsupportedError
-from tenfuse.frontends.builder import Builder, DimSpec
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.options import Dim
+from tenfuse.frontends.builder import Builder, DimSpec, Tensor
 from tenfuse.frontends.given import (
     given_constant,
     given_dims,
@@ -26,12 +27,10 @@ from tenfuse.frontends.given import (
     require_dicts,
     require_names,
 )
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.sizes import SYMBOLIC, free_dim
 from tenfuse.frontends.torch.tensors import dtype_of, example, require_plain, to_array
 from tenfuse.frontends.torch.translate import Translator, decompositions, is_number, value_of
 from tenfuse.ir.graph import Graph
-from tenfuse.options import Dim
 
 _USE_THE_BACKEND = "torch.compile(module, backend='tenfuse') runs it in eager and compiles the rest"
 

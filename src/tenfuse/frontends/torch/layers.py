@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from tenfuse import expr
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Op, Shape
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import attention, convolution, normalization, pooling
 from tenfuse.frontends.composites.convolution import Slide
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.reductions import arg_extreme, log_sum_exp
 from tenfuse.frontends.primitives import elementwise, reduce, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.registry import Call, implements, numbers
 from tenfuse.ir import graph as g
 

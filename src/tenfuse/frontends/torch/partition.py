@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import Error
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import Error
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.torch.sizes import free_dim, numbers_in
 from tenfuse.frontends.torch.tensors import dtype_of, example, memory_order

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, arithmetic, scalar_math
 from tenfuse.frontends.primitives import bitcast, cast, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.registry import Call, implements, numbers
 from tenfuse.frontends.torch.tensors import dtype_of
 

@@ -7,15 +7,15 @@ from functools import partial, reduce
 from typing import Any
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Op
 from tenfuse.expr.operators import identity
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import indexing, shaping, subscripts
 from tenfuse.frontends.composites.scalar_math import floor_divide
 from tenfuse.frontends.primitives import concat, gather, scatter, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.registry import Call, implements, numbers, vector
 
 _COMBINERS = {"sum": Op.ADD, "add": Op.ADD, "mean": Op.ADD, "amax": Op.MAX, "amin": Op.MIN}

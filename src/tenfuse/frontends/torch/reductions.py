@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import normalization, reductions
 from tenfuse.frontends.primitives import cast, elementwise, reduce, scan, where
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.registry import Call, implements, vector
 
 

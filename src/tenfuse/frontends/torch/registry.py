@@ -16,13 +16,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Shape
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.sizes import Sizes
 from tenfuse.frontends.torch.tensors import dtype_of
 from tenfuse.ir.graph import Node

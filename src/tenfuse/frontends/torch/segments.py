@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.options import Dim
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.torch.partition import Segment
@@ -21,7 +22,6 @@ from tenfuse.frontends.torch.sizes import free_dim
 from tenfuse.frontends.torch.tensors import example, inverse, memory_order, to_array, to_tensor
 from tenfuse.frontends.torch.translate import Translator, value_of
 from tenfuse.ir.graph import Graph
-from tenfuse.options import Dim
 
 
 def _order(node: Node) -> tuple[int, ...]:

@@ -11,14 +11,13 @@ from typing import Any
 import torch
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.options import Dim
 from tenfuse.expr import Index, Op, as_index
-from tenfuse.frontends.builder import Builder, DimSpec
+from tenfuse.frontends.builder import Builder, DimSpec, Tensor
 from tenfuse.frontends.primitives import cast, elementwise
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch.tensors import example
-from tenfuse.options import Dim
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import UnsupportedError
 
 _TYPES = {getattr(torch, dtype.name.lower()): dtype for dtype in DType}
 _BFLOAT16 = DType.BFLOAT16.numpy

@@ -15,13 +15,12 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import Node
 
-from tenfuse.dtypes import Array
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index
 from tenfuse.frontends import views
-from tenfuse.frontends.builder import Builder, DimSpec
+from tenfuse.frontends.builder import Builder, DimSpec, Tensor
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.frontends.torch import layers, pointwise, rearranging, reductions
 from tenfuse.frontends.torch.fused_layers import encoder_layer
 from tenfuse.frontends.torch.registry import OPERATORS, Call

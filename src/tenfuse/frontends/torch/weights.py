@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import torch
 
-from tenfuse.dtypes import Array
+from tenfuse.base.dtypes import Array
 from tenfuse.frontends.torch.tensors import memory_order, to_array
 
 Built = TypeVar("Built")

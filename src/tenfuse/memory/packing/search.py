@@ -12,7 +12,7 @@ from importlib.resources import files
 
 from tenfuse.memory.packing.budget import Budget
 from tenfuse.memory.packing.problem import Buffer
-from tenfuse.toolchain import build_library
+from tenfuse.system.toolchain import build_library
 
 # Work is counted in steps of a buffer's lifetime, each about a nanosecond.
 _WORK_BETWEEN_PAUSES = 10**7

@@ -16,9 +16,9 @@ from cuda import core
 from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 
-from tenfuse.artifact import DeviceCode
-from tenfuse.dtypes import Array
-from tenfuse.errors import Error, InputError, ResourceError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import Error, InputError, ResourceError
+from tenfuse.runtime.artifact import DeviceCode
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.gpu.device import (
     PACKAGES,
@@ -29,7 +29,7 @@ from tenfuse.runtime.gpu.device import (
     NoDevice,
     out_of_memory,
 )
-from tenfuse.target import KIB
+from tenfuse.system.target import KIB
 
 _STREAM = core.LEGACY_DEFAULT_STREAM
 _STREAM_IN_DLPACK = 1

@@ -13,10 +13,10 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar
 
-from tenfuse.artifact import DeviceCode
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, ResourceError
-from tenfuse.target import Gpu, baseline_target, runnable_targets
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, ResourceError
+from tenfuse.runtime.artifact import DeviceCode
+from tenfuse.system.target import Gpu, baseline_target, runnable_targets
 
 # What to install for each kind of device.
 PACKAGES = {"cuda": "'cuda-core[cu12]'", "opencl": "pyopencl"}

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.artifact import Artifact, TensorInfo
-from tenfuse.dtypes import Array
-from tenfuse.errors import InputError, ResourceError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, ResourceError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.executable import Call, Executable, Resources
 from tenfuse.runtime.gpu.device import Arena, Device, Memory, open_device

@@ -9,11 +9,11 @@ from typing import Any
 
 import pyopencl as cl
 
-from tenfuse.artifact import DeviceCode
-from tenfuse.dtypes import Array
-from tenfuse.errors import ResourceError, UnsupportedError
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import ResourceError, UnsupportedError
+from tenfuse.runtime.artifact import DeviceCode
 from tenfuse.runtime.gpu.device import Arena, Device, Limits, Memory, NoDevice, out_of_memory
-from tenfuse.target import KIB
+from tenfuse.system.target import KIB
 
 # A driver may keep a little of the shared memory for itself.
 _RESERVED_BYTES = 256

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, constant
 from tenfuse.expr.value import Load
 from tenfuse.ir.loops import Body, For, If, Local, lane

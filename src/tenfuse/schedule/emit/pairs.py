@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op
 from tenfuse.expr.value import Lookup, Value, call, cast
 from tenfuse.ir.loops import Accumulate, Assign, Body, Let, Local

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, at_most, constant, rewrite, substitute, walk
 from tenfuse.expr.index import Atom, Positive
 from tenfuse.expr.value import Load, Value, call, load, unconverted

@@ -18,7 +18,7 @@ from tenfuse.schedule.cost import Cost
 from tenfuse.schedule.gpu.orient import strides
 from tenfuse.schedule.gpu.plan import Blocks, Plan, Teams
 from tenfuse.schedule.nests import Nest
-from tenfuse.target import Gpu
+from tenfuse.system.target import Gpu
 
 _HERTZ = 1.5e9
 _LAUNCH_SECONDS = 5e-6

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Var
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Reduce, Scan

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tenfuse.base.options import Options
 from tenfuse.expr import Var
 from tenfuse.ir.loops import Loops, WorkGroup
 from tenfuse.ir.stages import Scatter, Stages, extent
 from tenfuse.memory.plan_memory import scratch_height
-from tenfuse.options import Options
 from tenfuse.schedule.cost import Cost
 from tenfuse.schedule.gpu.cost import cost
 from tenfuse.schedule.gpu.drafts import drafts
@@ -26,7 +26,7 @@ from tenfuse.schedule.refusals import Refusal, ScratchTooLarge, UnboundedRegion
 from tenfuse.schedule.region import Region, build_region
 from tenfuse.schedule.schedule_groups import Kernels, launch_groups
 from tenfuse.schedule.scheduler import Estimate, Scheduler, Wiring
-from tenfuse.target import KIB, Gpu
+from tenfuse.system.target import KIB, Gpu
 
 # With more than this for one group, few groups are resident.
 _USUAL_LIMIT = 48 * KIB

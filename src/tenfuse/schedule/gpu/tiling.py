@@ -14,7 +14,7 @@ from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
 from tenfuse.schedule.gpu.orient import Orientation
 from tenfuse.schedule.gpu.plan import Blocks, Draft, Plan, Teams
 from tenfuse.schedule.nests import Nest
-from tenfuse.target import Gpu
+from tenfuse.system.target import Gpu
 
 _USUAL_THREADS, _FEWEST_THREADS = 256, 32
 # A tile with work for this many threads gets as many as the device allows.

@@ -4,7 +4,7 @@ from onnx import parser
 from support.one_node import OneNode, fixed
 
 import tenfuse
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import known
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.composites.random import threefry

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Operand, Tensor
 from tenfuse.frontends.composites import attention as heads
 from tenfuse.frontends.composites.indexing import take
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.onnx.registry import element_type, operator
 from tenfuse.frontends.primitives import cast, concat
-from tenfuse.frontends.tensor import Operand, Tensor
 
 
 @operator("Attention", since=23)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import onnx
 
 from tenfuse import expr
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import shaping
 from tenfuse.frontends.limits import MAX_PARTS
 from tenfuse.frontends.onnx import open_lists
@@ -24,7 +25,6 @@ from tenfuse.frontends.onnx.values import (
     Value,
 )
 from tenfuse.frontends.primitives import concat
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("SequenceEmpty", since=11)

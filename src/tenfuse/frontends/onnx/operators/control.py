@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Index, Size, as_index
 from tenfuse.frontends import control, known, views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.shaping import move_axis, unsqueeze
 from tenfuse.frontends.control import Tensors
 from tenfuse.frontends.limits import MAX_PARTS
@@ -16,7 +16,6 @@ from tenfuse.frontends.onnx.appending_loop import appending_loop
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.onnx.values import Subgraph, TensorList, Value
 from tenfuse.frontends.primitives import concat
-from tenfuse.frontends.tensor import Tensor
 from tenfuse.ir.control import LARGEST_SIZE
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from tenfuse import expr
 from tenfuse.expr import Size
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.convolution import convolve, convolve_transposed
 from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Conv")

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType
+from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.indexing import select
 from tenfuse.frontends.composites.shaping import unsqueeze
 from tenfuse.frontends.onnx.registry import Call, element_type, operator
 from tenfuse.frontends.primitives import cast, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Constant")

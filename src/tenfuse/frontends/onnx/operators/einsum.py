@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.einsum import einsum
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Einsum", since=12)

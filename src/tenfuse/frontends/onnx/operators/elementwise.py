@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, arithmetic, normalization
 from tenfuse.frontends.composites.reductions import as_float
 from tenfuse.frontends.onnx.registry import Call, element_type, operator
 from tenfuse.frontends.primitives import bitcast, cast, elementwise, where
-from tenfuse.frontends.tensor import Tensor
 
 _SAME_NAME = "Abs Neg Sqrt Exp Expm1 Log Log1p Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh"
 _UNARY = {name: Op[name.upper()] for name in f"{_SAME_NAME} Acosh Atanh Not".split()}

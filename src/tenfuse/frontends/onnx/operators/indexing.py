@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, Shape
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import indexing
 from tenfuse.frontends.composites.arithmetic import floor_mod
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast, gather, scatter, where
-from tenfuse.frontends.tensor import Tensor
 
 _COMBINERS = {"none": None, "add": Op.ADD, "mul": Op.MUL, "max": Op.MAX, "min": Op.MIN}
 _ON_BOOLS = {"add": "max", "mul": "min"}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.losses import negative_log_likelihood
 from tenfuse.frontends.composites.normalization import log_softmax, widen
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("NegativeLogLikelihoodLoss", since=12)

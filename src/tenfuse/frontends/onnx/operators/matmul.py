@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.determinant import determinant
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.reductions import as_float
 from tenfuse.frontends.composites.shaping import move_axis
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("MatMul")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations
 from tenfuse.frontends.composites import normalization as norms
 from tenfuse.frontends.composites.indexing import take
@@ -19,7 +20,6 @@ from tenfuse.frontends.onnx.operators.convolution import conv
 from tenfuse.frontends.onnx.operators.matmul import gemm
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast, elementwise, reduce
-from tenfuse.frontends.tensor import Tensor
 
 MICROSOFT = "com.microsoft"
 

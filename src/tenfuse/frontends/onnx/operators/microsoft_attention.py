@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Size, product
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import attention as heads
 from tenfuse.frontends.composites import quantization
 from tenfuse.frontends.composites.activations import clip
@@ -18,7 +19,6 @@ from tenfuse.frontends.onnx.operators.attention import rotary_embedding
 from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, plus
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast, concat, gather, where
-from tenfuse.frontends.tensor import Tensor
 
 _FILTER = -10000.0
 

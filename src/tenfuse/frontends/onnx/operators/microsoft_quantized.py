@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.dtypes import Array, DType
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, quantization
 from tenfuse.frontends.composites.indexing import take
 from tenfuse.frontends.composites.matmul import matmul
@@ -25,7 +26,6 @@ from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, embed_layer_no
 from tenfuse.frontends.onnx.operators.pooling import average_pool
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, concat, where
-from tenfuse.frontends.tensor import Tensor
 
 # What the 16 codes of bitsandbytes stand for: a 4-bit float, and quantiles of the normal law.
 _FP4 = [level / 12 for level in (0, 0.0625, 8, 12, 4, 6, 2, 3)]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Op, product
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import normalization as norms
 from tenfuse.frontends.onnx.registry import Call, element_type, operator
 from tenfuse.frontends.primitives import cast, elementwise
-from tenfuse.frontends.tensor import Tensor
 
 _OVER_AXES: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
     "Softmax": norms.softmax,

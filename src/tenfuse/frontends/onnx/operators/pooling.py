@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Op, Size, product
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import pooling
 from tenfuse.frontends.composites.normalization import lp_norm
 from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import reduce
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("MaxPool")

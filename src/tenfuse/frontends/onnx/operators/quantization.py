@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, product
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import quantization
 from tenfuse.frontends.composites.normalization import per_channel, widen
 from tenfuse.frontends.composites.quantization import spread
@@ -14,7 +15,6 @@ from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.registry import element_type, operator
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("QuantizeLinear", domain="com.microsoft")

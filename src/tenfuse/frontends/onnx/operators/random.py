@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Size
 from tenfuse.frontends import known, views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites import random
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.onnx.registry import Call, element_type, operator
 from tenfuse.frontends.primitives import cast, where
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("RandomUniform")

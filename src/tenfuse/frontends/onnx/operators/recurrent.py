@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tenfuse.expr import Index, Size
 from tenfuse.frontends import control, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations as functions
 from tenfuse.frontends.composites import quantization, recurrent
 from tenfuse.frontends.composites.indexing import select
@@ -18,7 +19,6 @@ from tenfuse.frontends.onnx.named_activations import named_activation
 from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, concat, where
-from tenfuse.frontends.tensor import Tensor
 
 MAX_UNROLLED = 4
 

@@ -7,10 +7,10 @@ from functools import partial
 
 from tenfuse.expr import Op
 from tenfuse.frontends import known
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import reductions
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, elementwise, reduce
-from tenfuse.frontends.tensor import Tensor
 
 
 def _summing(before: Callable[[Tensor], Tensor], after: Op | None) -> Callable[..., Tensor]:

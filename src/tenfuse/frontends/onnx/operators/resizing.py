@@ -8,10 +8,10 @@ from fractions import Fraction
 
 from tenfuse.expr import ZERO, product
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import resizing
 from tenfuse.frontends.composites.resizing import Filter, Stretch
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Upsample", since=7)

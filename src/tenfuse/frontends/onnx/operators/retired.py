@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfuse.frontends import views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.activations import softplus
 from tenfuse.frontends.composites.normalization import per_channel
 from tenfuse.frontends.composites.recurrent import tanh
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Affine")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.base.errors import UnsupportedError
 from tenfuse.expr import Op
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import sampling
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, elementwise
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("GridSample", domain="com.microsoft")

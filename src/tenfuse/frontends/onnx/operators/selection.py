@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import selection
 from tenfuse.frontends.composites.indexing import select, take
 from tenfuse.frontends.composites.shaping import unsqueeze
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import elementwise
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("NonZero", since=9)

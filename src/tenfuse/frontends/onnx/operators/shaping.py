@@ -9,16 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfuse import expr
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, Size
 from tenfuse.frontends import known, views
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites import shaping
 from tenfuse.frontends.composites.indexing import pad_from_itself, triangle
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.onnx.values import Value
 from tenfuse.frontends.primitives import cast, concat, elementwise, reduce, where
-from tenfuse.frontends.tensor import Tensor
 
 
 @operator("Identity")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.dtypes import DType
+from tenfuse.base.dtypes import DType
 from tenfuse.frontends import known, views
+from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import spectral
 from tenfuse.frontends.composites.normalization import widen
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.onnx.registry import Call, element_type, operator
 from tenfuse.frontends.primitives import cast
-from tenfuse.frontends.tensor import Tensor
 
 _WINDOWS = {
     "HannWindow": (0.5, 0.5),

@@ -1,0 +1,97 @@
+"""Keep whole variants on disk, so that compiling a model again imports neither ONNX nor any pass.
+
+An entry is an archive named by the digest of all that decides it, tenfuse's own source included.
+It appears by one rename. One that is missing, damaged or cannot be written only costs a compile.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tenfuse.api.saving import build_entry, open_archive, read_build
+from tenfuse.api.variants import Build
+from tenfuse.base.errors import Error
+from tenfuse.runtime.archive import ArchiveWriter
+from tenfuse.system.files import atomic_write, stamp
+from tenfuse.system.toolchain import cache_folder, evict
+
+MOST_BYTES = 4 << 30
+# These ask to see the passes run.
+_BYPASSING = ("TENFUSE_DUMP", "TENFUSE_VERIFY")
+
+
+def cached_builds(
+    identity: Callable[[], object],
+    files_read: dict[str, object],
+    make: Callable[[], tuple[Build, ...]],
+) -> tuple[Build, ...]:
+    """`identity` has a complete `repr`, or is None.
+
+    It leaves out the files whose stamps `make`, or an entry in its place, adds to `files_read`.
+    """
+    if any(map(os.environ.get, _BYPASSING)) or (before := identity()) is None:
+        return make()
+    settings = sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name == "CC" or (name.startswith("TENFUSE_") and name != "TENFUSE_CACHE")
+    )
+    key = hashlib.sha256(repr((before, settings, _release())).encode()).hexdigest()[:32]
+    path = cache_folder() / "models" / f"{key}.tenfuse"
+    with suppress(Error, OSError):
+        if builds := _read(path, files_read):
+            return builds
+    builds = make()
+    if identity() == before and _source_digest() == _release():
+        with suppress(Error, OSError):
+            _write(path, builds, files_read)
+    return builds
+
+
+def _read(path: Path, files_read: dict[str, object]) -> tuple[Build, ...]:
+    archive = open_archive(path)
+    files = {name: tuple(then or ()) for name, then in archive.manifest["files"].items()}
+    if not all(stamp(name) == then == files_read.get(name, then) for name, then in files.items()):
+        return ()
+    builds = tuple(read_build(archive, entry) for entry in archive.manifest["builds"])
+    for build in builds:
+        build.check()
+    with suppress(OSError):
+        os.utime(path)
+    files_read.update(files)
+    return builds
+
+
+def _write(path: Path, builds: tuple[Build, ...], files_read: dict[str, object]) -> None:
+    size = sum(weight.nbytes for build in builds for weight in build.artifact.weights)
+    if size > MOST_BYTES:
+        return
+    writer = ArchiveWriter()
+    entries = [
+        {
+            **build_entry(writer, build),
+            "sources": {name: writer.add(x.encode()) for name, x in build.artifact.sources.items()},
+        }
+        for build in builds
+    ]
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    # A reader maps an entry as soon as it finds it, so none needs a period of grace.
+    evict(path.parent, ".tenfuse", MOST_BYTES - size, grace_seconds=0)
+    with atomic_write(path, durable=False) as file:
+        writer.write(file, {"builds": entries, "files": files_read})
+
+
+def _source_digest() -> str:
+    digest, package = hashlib.sha256(), Path(__file__).parent.parent
+    for path in sorted(package.rglob("*")):
+        if path.suffix in (".py", ".c", ".h"):
+            digest.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+_release = cache(_source_digest)

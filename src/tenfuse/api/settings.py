@@ -1,0 +1,114 @@
+"""Compile the graphs of any frontend under the options that concern none of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tenfuse.api.model import Model
+from tenfuse.api.variants import (
+    Build,
+    Case,
+    Make,
+    Needs,
+    Ports,
+    Unbuildable,
+    Variant,
+    Variants,
+    settled,
+)
+from tenfuse.base.dtypes import Array
+from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.options import Options
+from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.executable import Resources
+from tenfuse.system.target import Target, host_target, named_target
+
+if TYPE_CHECKING:
+    from tenfuse.ir.graph import Graph
+
+# (general, inputs whose shapes are fixed, inputs that are constants) -> graph
+Recipe = Callable[[bool, Mapping[str, Shape], Mapping[str, Array]], "Graph"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    targets: tuple[Target, ...]
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> Settings:
+        defaults = {"target": "cpu", "cpu": "native", **asdict(Options())}
+        if unknown := [name for name in given if name not in defaults]:
+            known = ", ".join(defaults)
+            raise InputError(f"there is no option {unknown[0]!r} here; choose from {known}")
+        chosen = defaults | dict(given)
+        targets = chosen_targets(chosen.pop("target"), chosen.pop("cpu"))
+        return Settings(Options(**chosen), targets)
+
+    def compile(self, recipe: Recipe) -> Model:
+        """The model keeps `recipe` if a call may need another variant."""
+        return self.model(partial(self.build, recipe))
+
+    def build(self, recipe: Recipe, case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
+        graph = _graph(recipe, case, values)
+        return tuple(_build(graph, target, self.options) for target in self.targets)
+
+    def model(self, make: Make, declare: Callable[[], Ports] | None = None) -> Model:
+        """`declare` is asked only if no graph can be built before a call gives shapes or values."""
+        resources = Resources(self.options.threads, self.options.workspace_limit)
+        try:
+            first = Variant(settled(make(Case(), {})), resources)
+        except Unbuildable as lack:
+            if declare is None:
+                raise
+            needs = dict.fromkeys((False, True), lack.needs)
+            return Model(Variants(make, declare(), resources, needs))
+        ports = Ports.of(first.best.artifact)
+        variants = Variants(make if first.assumes else _no_other, ports, resources)
+        variants.made[Case()] = first
+        if first.runnable:
+            _ = first.executable  # so that the first call builds no pool, and cannot fail to load
+        return Model(variants)
+
+
+def _no_other(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
+    raise UnsupportedError("a program that assumes nothing has one variant")
+
+
+def chosen_targets(target: str, cpu: str | Sequence[str]) -> tuple[Target, ...]:
+    if target != "cpu":
+        from tenfuse.runtime.gpu.device import gpu_target
+
+        return (gpu_target(target),)
+    names = [cpu] if isinstance(cpu, str) else cpu
+    if not (isinstance(names, Sequence) and names and all(isinstance(x, str) for x in names)):
+        raise InputError(f"cpu must be a name such as 'x86-64-v3' or a list of names, not {cpu!r}")
+    targets = [host_target() if name == "native" else named_target(name) for name in names]
+    return tuple({each.name: each for each in targets}.values())
+
+
+def _graph(recipe: Recipe, case: Case, values: Mapping[str, Array]) -> Graph:
+    from tenfuse.frontends.known import NeedsShapes, NeedsValues
+
+    shapes = {name: shape for name, shape in case.shapes if name not in values}
+    try:
+        return recipe(case.general, shapes, values)
+    except (NeedsShapes, NeedsValues) as lack:
+        names = frozenset(lack.names)
+        needs = Needs(names, names if isinstance(lack, NeedsValues) else frozenset())
+        raise Unbuildable(str(lack), needs) from None
+
+
+def _build(graph: Graph, target: Target, options: Options) -> Build:
+    """Only plain data is kept, so the IR and the weights that were packed can go."""
+    from tenfuse.pipeline import compile_graph
+    from tenfuse.report.describe import describe
+
+    compiled = compile_graph(graph, target, options)
+    # The build cache may drop the library before the model is first run or saved.
+    artifact = replace(compiled.artifact, library=compiled.artifact.code())
+    return Build(target.name, artifact, json.dumps(describe(compiled)).encode())

@@ -1,0 +1,1 @@
+"""What every other package names: element types, errors and options."""

@@ -1,0 +1,1 @@
+"""The machine that tenfuse runs on: its processor, its C compiler and its files."""

@@ -1,0 +1,186 @@
+"""What the compiler knows of a processor: its vector registers and its caches.
+
+An instruction set is chosen by feature flags, never by the processor's name, since a C compiler
+that is older than the processor guesses that name wrongly and then prefers narrow vectors.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from tenfuse.base.dtypes import DType
+from tenfuse.base.errors import InputError, UnsupportedError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    lanes: int  # float32 values in one vector register
+    registers: int
+    flags: tuple[str, ...]  # for the C compiler
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    # Whether it adds vectors on units of their own, while it multiplies and adds at full rate.
+    spare_adders: bool = field(default=False, kw_only=True)
+
+    @property
+    def byte_dot(self) -> bool:
+        """Whether one instruction sums four products of bytes."""
+        return self.name.endswith(("+vnni", "+dotprod"))
+
+    @property
+    def dot_operand(self) -> DType:
+        """What that instruction multiplies int8 by."""
+        return DType.UINT8 if self.name.endswith("+vnni") else DType.INT8
+
+
+@dataclass(frozen=True)
+class Gpu(Target):
+    """A device. The fields of `Target` describe the processor that runs its host program."""
+
+    kind: str  # "cuda" or "opencl"
+    number: int  # among the devices of that kind
+    architecture: str  # for CUDA, such as "sm_80"
+    shared_bytes: int  # for one work-group
+    group_threads: int  # the most in one work-group, a power of two
+    warp: int  # threads that can read each other's registers
+    units: int  # multiprocessors
+
+
+_V4_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
+# Best first. The caches are modest ones for each generation, since the machine is unknown.
+_TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
+        Target("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
+        Target("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
+        Target("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
+        Target("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
+        Target("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
+    )
+}
+_V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
+_V4_FEATURES = (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL")
+_FEATURES = {
+    "x86-64-v4+vnni": (*_V4_FEATURES, "AVX512VNNI"),
+    "x86-64-v4": _V4_FEATURES,
+    "x86-64-v3": _V3_FEATURES,
+    "x86-64": ("SSE2",),
+    "armv8.2-a+dotprod": ("ASIMD", "ASIMDDP"),
+    "armv8-a": ("ASIMD",),
+}
+
+
+def named_target(name: str) -> Target:
+    if name not in _TARGETS:
+        raise InputError(f"there is no cpu {name!r}; choose one of {', '.join(_TARGETS)}")
+    return _TARGETS[name]
+
+
+def best_first(names: Collection[str]) -> list[str]:
+    return [name for name in _TARGETS if name in names]
+
+
+def runnable_targets() -> tuple[str, ...]:
+    """The names of the targets whose code this machine can run, best first."""
+    # NumPy has asked both the processor and the operating system, on every platform.
+    present = _multiarray_umath.__cpu_features__
+    # An older release does not list the scalar extensions, which came with AVX2.
+    return tuple(name for name in _TARGETS if all(present.get(x, True) for x in _FEATURES[name]))
+
+
+def usable_targets() -> tuple[str, ...]:
+    """Those that are runnable, from the one in TENFUSE_CPU down."""
+    runnable = runnable_targets()
+    if not runnable:
+        raise UnsupportedError(f"{platform.machine()} is not supported; use x86-64 or 64-bit Arm")
+    name = os.environ.get("TENFUSE_CPU") or runnable[0]
+    if name not in runnable:
+        raise InputError(
+            f"TENFUSE_CPU is {name!r}, which this machine cannot run; "
+            f"choose one of {', '.join(runnable)}"
+        )
+    return runnable[runnable.index(name) :]
+
+
+def portable_targets() -> tuple[str, ...]:
+    """Those that between them suit nearly every server of this machine's family."""
+    return ("armv8-a",) if "armv8-a" in runnable_targets() else ("x86-64-v3", "x86-64-v4")
+
+
+def baseline_target(name: str) -> Target:
+    """The one that every processor of the same family can run."""
+    return _TARGETS["x86-64" if name.startswith("x86") else "armv8-a"]
+
+
+def foreign_machine(flags: Sequence[str]) -> str | None:
+    """The machine that these compiler flags are for, if it is of another family than this one."""
+    for name, target in _TARGETS.items():
+        if target.flags[0] in flags and baseline_target(name).name not in runnable_targets():
+            return "x86_64" if name.startswith("x86") else "aarch64"
+    return None
+
+
+def host_target() -> Target:
+    """The best target here, or the lesser one in TENFUSE_CPU, with this machine's caches."""
+    target = _TARGETS[usable_targets()[0]]
+    caches = _cache_sizes(Path("/sys/devices/system/cpu/cpu0/cache"))
+    # AMD's cores have spare adders, but 16 registers are too few to keep them busy.
+    is_amd = "AuthenticAMD" in _read(Path("/proc/cpuinfo"))
+    return replace(
+        target,
+        l1_bytes=caches.get(1, target.l1_bytes),
+        l2_bytes=caches.get(2, target.l2_bytes),
+        l3_bytes=caches.get(3, target.l3_bytes),
+        spare_adders=target.registers == 32 and is_amd and not os.environ.get("TENFUSE_CPU"),
+    )
+
+
+def default_threads() -> int:
+    """As many threads as can run at once without being throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _cpu_quota(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
+    return max(1, int(min(cores or 1, quota)))
+
+
+def _cache_sizes(folder: Path) -> dict[int, int]:
+    return {
+        int(_read(cache / "level")): int(size.removesuffix("K")) * KIB
+        for cache in folder.glob("index*")
+        if _read(cache / "type") != "Instruction" and (size := _read(cache / "size")).endswith("K")
+    }
+
+
+def _cpu_quota(root: Path, memberships: str) -> float:
+    """The cores' worth of time that the tightest enclosing control group allows."""
+    quota = math.inf
+    for line in memberships.splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for ancestor in (group, *group.parents):
+            folder = root / controllers / ancestor
+            version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            allowed, period = _read(folder / "cpu.max").split() or version_1
+            if allowed.isdigit():
+                quota = min(quota, int(allowed) / int(period))
+    return quota
+
+
+def _read(path: Path) -> str:
+    """Empty where the system has no such file."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

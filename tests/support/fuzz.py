@@ -192,7 +192,7 @@ def asan_environment():
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:print_legend=0",
         "TENFUSE_CFLAGS": "-fsanitize=address -g",
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(sys.path),
     }
 
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support import mock_cuda
@@ -36,10 +35,9 @@ def ready(kind):
 
 def python(*arguments, under=(), **environment):
     """What a new interpreter prints, on both streams. It must succeed."""
-    tests = str(Path(__file__).parents[1])
     done = subprocess.run(
         [*under, sys.executable, *arguments],
-        env=os.environ | {"PYTHONPATH": tests} | environment,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -94,13 +94,13 @@ class OneNode:
             None, self.feeds
         )
 
-    def graph(self, *, free=True):
-        graph = import_onnx(self.model(free=free))
+    def graph(self, *, free=True, general=False):
+        graph = import_onnx(self.model(free=free), general=general)
         graph.verify()
         return graph
 
-    def run(self, *, free=True):
-        return list(evaluate(self.graph(free=free), self.feeds).values())
+    def run(self, *, free=True, general=False):
+        return list(evaluate(self.graph(free=free, general=general), self.feeds).values())
 
     def case(self, name):
         return Case(name, self.model(), self.feeds, self.expected(), rtol=1e-4, atol=2e-5)

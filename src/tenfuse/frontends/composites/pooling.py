@@ -19,14 +19,14 @@ from tenfuse.frontends.primitives import cast, reduce, scatter, where
 
 
 def max_pool(x: Tensor, slides: Sequence[Slide], *, ceil: bool = False) -> Tensor:
-    return reduce(Op.MAX, windows(x, _fitted(x, slides, ceil), x.dtype.lowest), _taps(slides))
+    return reduce(Op.MAX, windows(x, fit_slides(x, slides, ceil), x.dtype.lowest), _taps(slides))
 
 
 def max_pool_indices(
     x: Tensor, slides: Sequence[Slide], *, ceil: bool = False, column_major: bool = False
 ) -> Tensor:
     """Where in its own image each window's first maximum is, as one flat position."""
-    slides, space, nowhere = _fitted(x, slides, ceil), x.shape[2:], DType.INT64.highest
+    slides, space, nowhere = fit_slides(x, slides, ceil), x.shape[2:], DType.INT64.highest
     places = windows(views.reshape(x.builder.iota(expr.product(space)), space), slides, nowhere)
     peaks = is_peak(windows(x, slides, x.dtype.lowest), _taps(slides))
     flat = reduce(Op.MIN, where(peaks, places, nowhere), _taps(slides))
@@ -42,7 +42,7 @@ def max_pool_indices(
 def average_pool(
     x: Tensor, slides: Sequence[Slide], *, ceil: bool = False, count_padding: bool = False
 ) -> Tensor:
-    fitted = _fitted(x, slides, ceil)
+    fitted = fit_slides(x, slides, ceil)
     total = reduce(Op.ADD, windows(widen(x), fitted), _taps(slides))
     count = x.builder.constant(1, total.dtype)
     for size, slide, overhanging in zip(x.shape[2:], slides, fitted, strict=True):
@@ -55,7 +55,7 @@ def average_pool(
 
 
 def lp_pool(x: Tensor, slides: Sequence[Slide], power: float, *, ceil: bool = False) -> Tensor:
-    return lp_norm(windows(x, _fitted(x, slides, ceil)), _taps(slides), power)
+    return lp_norm(windows(x, fit_slides(x, slides, ceil)), _taps(slides), power)
 
 
 def global_average_pool(x: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ def max_unpool(x: Tensor, indices: Tensor, shape: Sequence[Size]) -> Tensor:
     return views.reshape(scatter(zeros, [indices], x), shape)
 
 
-def _fitted(x: Tensor, slides: Sequence[Slide], ceil: bool) -> list[Slide]:
+def fit_slides(x: Tensor, slides: Sequence[Slide], ceil: bool) -> list[Slide]:
     """With the further padding that `ceil` calls for."""
     if x.rank != len(slides) + 2:
         raise x.builder.error(f"cannot pool a tensor of rank {x.rank} over {len(slides)} axes")

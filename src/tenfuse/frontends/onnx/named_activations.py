@@ -20,6 +20,8 @@ _NAMED: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "hardswish": (activations.hard_swish, ()),
     "leakyrelu": (activations.leaky_relu, (0.01,)),
     "elu": (activations.elu, (1.0,)),
+    "selu": (activations.elu, (1.67326319217681885, 1.05070102214813232)),
+    "parametricsoftplus": (lambda x, a, b: activations.softplus(x * b) * a, (1.0, 1.0)),
     "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0.0), (1.0,)),
     "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
     "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),

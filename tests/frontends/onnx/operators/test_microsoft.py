@@ -1,6 +1,10 @@
+from dataclasses import replace
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
+from support.node_cases import PASSED
 from support.one_node import (
     MICROSOFT,
     Fixed,
@@ -11,8 +15,10 @@ from support.one_node import (
     floats,
     integers,
 )
+from support.random_microsoft import DRAWS, Draw
 
 import tenfuse
+from tenfuse.frontends.onnx.registry import definitions
 
 X, ROW = floats(2, 5, 12), floats(12)
 KEPT = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
@@ -259,6 +265,78 @@ def test_agrees_with_the_reference(node):
 @pytest.mark.slow
 def test_every_third_agrees_when_compiled():
     check_compiled(NODES[::3])
+
+
+def drawn_cases(op, seeds):
+    for seed in seeds:
+        drawn = DRAWS[op](Draw(seed))
+        case = drawn.case(f"seed {seed}: {drawn}")
+        # Each step rounds its state to bytes, where the last bit of a tanh can decide.
+        yield drawn, replace(case, atol=1e-3) if op == "DynamicQuantizeLSTM" else case
+
+
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 16), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("op", DRAWS)
+def test_random_attributes_and_shapes_agree_with_the_reference(op, seeds):
+    for drawn, case in drawn_cases(op, seeds):
+        for free in (False, True):
+            run = partial(drawn.run, free=free, general=free)
+            assert case.judge(run) == (PASSED, ""), case.name
+
+
+def test_every_operator_is_drawn():
+    assert set(DRAWS) == {op for domain, op in definitions() if domain == MICROSOFT}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["MultiHeadAttention", "GroupQueryAttention"])
+def test_random_attention_agrees_when_compiled(op):
+    for drawn, case in drawn_cases(op, range(3)):
+        model = tenfuse.compile(drawn.model(free=False))
+        assert case.judge(model.run(drawn.feeds).values) == (PASSED, ""), case.name
+
+
+def test_the_last_query_of_causal_attention_sees_every_key():
+    keys, values = np.zeros((1, 5, 1), "f"), np.arange(5, dtype="f").reshape(1, 5, 1)
+    for count, means in ((1, [2]), (2, [0, 2])):
+        inputs = keys[:, :count], keys, values
+        (y,) = node("MultiHeadAttention", *inputs, num_heads=1, unidirectional=1).run()
+        np.testing.assert_allclose(y.ravel(), means, rtol=1e-6)
+
+
+def test_a_first_prompt_counts_on_from_its_first_position():
+    def at(*positions):
+        tables = floats(9, 8), floats(9, 8, seed=1)
+        return grouped(1, 3, 0, [2], *tables, np.array([positions]), do_rotary=1, outputs=2).run()
+
+    np.testing.assert_equal(at(2, 0, 7), at(2, 3, 4))
+    assert not np.allclose(at(2, 3, 4)[1], at(1, 2, 3)[1])
+
+
+@pytest.mark.parametrize(("fresh", "past", "wrong"), [(3, 0, [3, -1]), (2, 4, [6, 0, -1])])
+def test_a_length_outside_the_cache_fails_the_call(fresh, past, wrong):
+    valid = grouped(1, fresh, past, [fresh + past - 1])
+    model = tenfuse.compile(valid.model(free=False))
+    model.run(valid.feeds)
+    for last in wrong:
+        with pytest.raises(tenfuse.InputError, match=r"GroupQueryAttention.*out of range"):
+            model.run(valid.feeds | {"x5": int32([last])})
+
+
+def test_a_total_length_beyond_the_past_and_the_new_keys_is_an_error():
+    with pytest.raises(tenfuse.ModelError, match="length is 6, but there are only 3 keys"):
+        grouped(1, 1, 2, [5]).run(free=False)
+
+
+def test_a_negative_position_does_not_count_from_the_end():
+    with pytest.raises(tenfuse.InputError, match="out of range"):
+        node("RotaryEmbedding", X, np.array([-1]), floats(9, 2), floats(9, 2), num_heads=3).run()
+
+
+@pytest.mark.parametrize("setting", [{"qk_output": 1}, {"k_quant_type": "PER_TENSOR"}])
+def test_refuses_an_attribute_only_away_from_its_default(setting):
+    with pytest.raises(tenfuse.UnsupportedError, match=next(iter(setting))):
+        grouped(1, 3, 0, [2], **setting).run()
 
 
 def test_refuses_a_feature_by_its_name():

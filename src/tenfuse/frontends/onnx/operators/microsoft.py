@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenfuse.base.dtypes import DType
-from tenfuse.expr import Op
+from tenfuse.expr import Op, Size
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations
@@ -19,7 +19,7 @@ from tenfuse.frontends.onnx.named_activations import named_activation
 from tenfuse.frontends.onnx.operators.convolution import conv
 from tenfuse.frontends.onnx.operators.matmul import gemm
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.primitives import cast, elementwise, reduce
+from tenfuse.frontends.primitives import cast, elementwise, reduce, where
 
 MICROSOFT = "com.microsoft"
 
@@ -84,10 +84,10 @@ def embed_layer_normalization(
     if positions is None:
         places = views.slice_axis(position_table, 0, 0, length)
     else:
-        places = take(position_table, positions, 0)
-    total = plus(take(word_table, words, 0), places)
+        places = rows(position_table, positions)
+    total = plus(rows(word_table, words), places)
     if segments is not None and segment_table is not None:
-        total = plus(total, take(segment_table, segments, 0))
+        total = plus(total, rows(segment_table, segments))
     counts = views.broadcast_to(builder.constant(0, DType.INT32), [batch])
     if mask is not None:
         counts = reduce(Op.ADD, cast(elementwise(Op.EQ, mask, 1), DType.INT32), [1])
@@ -120,13 +120,17 @@ def fused_gemm(
     b: Tensor,
     c: Tensor | None = None,
     *,
-    activation: str,
+    activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Tensor:
-    alphas, betas = (iter([] if x is None else [x]) for x in (activation_alpha, activation_beta))
-    return named_activation(activation, alphas, betas)(gemm(a, b, c, **attributes))
+    """Selu calls its second parameter gamma."""
+    second = activation_gamma if activation == "Selu" else activation_beta
+    alphas, betas = (iter([] if x is None else [x]) for x in (activation_alpha, second))
+    y = gemm(a, b, c, **attributes)
+    return named_activation(activation, alphas, betas)(y) if activation else y
 
 
 @operator("FusedConv", domain=MICROSOFT)
@@ -149,3 +153,9 @@ def plus(x: Tensor, other: Tensor | None) -> Tensor:
     """In the type that computes, and the shape of `x`."""
     wide = widen(x)
     return wide if other is None else wide + views.broadcast_to(cast(other, wide.dtype), x.shape)
+
+
+def rows(table: Tensor, places: Tensor, *, least: Size = 0) -> Tensor:
+    """A place below `least` fails the call, as one past the end does. None counts from the end."""
+    places = cast(places, DType.INT64)
+    return take(table, where(places < least, places - least - table.shape[0], places), 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenfuse import expr
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
-from tenfuse.expr import Size, product
+from tenfuse.expr import Index, Size, product
 from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import attention as heads
@@ -16,9 +16,10 @@ from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.composites.shaping import split, unsqueeze
 from tenfuse.frontends.onnx.operators.attention import rotary_embedding
-from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, plus
+from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, plus, rows
 from tenfuse.frontends.onnx.registry import operator
 from tenfuse.frontends.primitives import cast, concat, gather, where
+from tenfuse.frontends.sizes import either
 
 _FILTER = -10000.0
 
@@ -37,6 +38,7 @@ def attention(
     mask_filter_value: float = _FILTER,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: tuple[int, ...] = (),
+    rotary_embedding_dim: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Tensor | None]:
@@ -59,10 +61,13 @@ def quantized_attention(
     past: Tensor | None = None,
     *,
     num_heads: int,
+    do_rotary: int = 0,
     mask_filter_value: float = _FILTER,
+    past_present_share_buffer: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Tensor | None]:
+    _refuse(x, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     total = quantization.integer_matmul(x, weights, x_zero, weight_zero)
     packed = plus(quantization.dequantize(total, x_scale * weight_scale, None), bias)
     settings = num_heads, mask_filter_value, scale, unidirectional
@@ -106,7 +111,7 @@ def multi_head_attention(
     if mask is not None:
         masks.append(_penalty(mask, key, mask_filter_value))
     if unidirectional:
-        masks += heads.band(query, key, 0 if past_key is None else past_key.shape[2], None, 0)
+        masks.append(_causal(query, key, 0 if past_key is None else past_key.shape[2]))
     attended = heads.attend(query, key, value, masks, scale=scale or None)
     return [heads.join_heads(attended.output), key, value]
 
@@ -128,36 +133,84 @@ def group_query_attention(
     *,
     kv_num_heads: int,
     num_heads: int,
+    causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float = 0.0,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     local_window_size: int = -1,
+    q_norm_epsilon: float = 0.0,
+    qk_norm_epsilon: float = 0.0,
+    qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    v_quant_type: str = "NONE",
 ) -> list[Tensor]:
-    """Each row has its own length, one more than `last_places`. The cache is padded at its end."""
-    _refuse(query, smooth_softmax=smooth_softmax == 1, head_sink=sinks is not None)
+    """Each row has its own length, one more than `last_places`. The cache is padded at its end.
+
+    Keys and values may be empty, and the past then holds those of these queries already.
+    The epsilons are for norms whose weights are later inputs, which are refused.
+    """
+    _refuse(
+        query,
+        smooth_softmax=smooth_softmax == 1,
+        head_sink=sinks is not None,
+        qk_output=qk_output,
+        sliding_window_cache=sliding_window_cache,
+        k_quant_type=k_quant_type != "NONE",
+        v_quant_type=v_quant_type != "NONE",
+        kv_cache_bit_width=kv_cache_bit_width,
+    )
     builder, counts = query.builder, (num_heads, kv_num_heads, kv_num_heads)
+    if not causal and local_window_size >= 0:
+        raise builder.error("local_window_size needs causal attention")
     if key is None or value is None:
         query, key, value = split(heads.split_heads(query, sum(counts)), 1, counts)
     else:
         query, key, value = map(heads.split_heads, (query, key, value), counts)
-    fresh, total = query.shape[2], known.size(total_length, "the total sequence length")
-    ends = views.reshape(cast(last_places, DType.INT64), (query.shape[0], 1)) + 1
-    starts = (ends - fresh) * (1 - expr.equal(total, fresh))
+    value = views.conform(value, 2, key.shape[2], "there are {} keys, but {} values")
+    total = known.size(total_length, "the total sequence length")
+    fresh, added = query.shape[2], key.shape[2]
+    held = expr.ZERO if past_key is None else past_key.shape[2]
+    builder.require(
+        either(added, fresh, expr.ZERO), "there are {} keys for {} queries", added, fresh
+    )
+    message = "the total sequence length is {}, but there are only {} keys"
+    builder.require(expr.less(total, held + added + 1), message, total, held + added)
+    length, is_prompt = expr.maximum(total, held), expr.equal(total, fresh)
+    lasts = views.reshape(cast(last_places, DType.INT64), (query.shape[0], 1))
+    ends = rows(builder.iota(length), lasts, least=(fresh - 1) * (1 - is_prompt)) + 1
+    starts = (ends - fresh) * (1 - is_prompt)
     if do_rotary:
         if cos is None or sin is None:
             raise builder.error("do_rotary needs the cosines and the sines")
-        places = starts + builder.iota(fresh) if positions is None else positions
-        angles = take(cos, places, 0), take(sin, places, 0)
-        turn = bool(rotary_interleaved)
-        query, key = (heads.rotate(x, *angles, interleaved=turn) for x in (query, key))
+        places = builder.iota(fresh)
+        places = starts + places if positions is None else _given(positions, query, is_prompt)
+
+        def turned(x: Tensor) -> Tensor:
+            own = views.slice_axis(places, 1, 0, x.shape[2])
+            angles = rows(cos, own), rows(sin, own)
+            return heads.rotate(x, *angles, interleaved=bool(rotary_interleaved))
+
+        query, key = turned(query), turned(key)
     starts, ends = along(starts, 0, 4), along(ends, 0, 4)
-    key, value = (_cached(*pair, starts, total) for pair in ((past_key, key), (past_value, value)))
-    before = local_window_size - 1 if local_window_size > 0 else None
-    masks = [*heads.band(query, key, starts, before, 0), builder.iota(key.shape[2]) < ends]
+    begins = starts
+    if added is not fresh:
+        # A row of zeros is there to be read where there is no other.
+        key, value = (views.pad(x, 2, 0, 1) for x in (key, value))
+        begins = starts + (ends - starts) * expr.equal(added, 0)
+    key, value = (
+        _cached(*x, begins, added, length) for x in ((past_key, key), (past_value, value))
+    )
+    before = local_window_size - 1 if local_window_size >= 0 else None
+    masks = heads.band(query, key, starts, before, 0 if causal else None)
+    masks.append(builder.iota(length) < ends)
     if score_bias is not None:
-        masks.append(views.pad(score_bias, 3, 0, key.shape[2] - score_bias.shape[3]))
+        score_bias = views.conform(score_bias, 3, total, "there are {} keys, but biases for {}")
+        masks.append(views.pad(score_bias, 3, 0, length - total))
     attended = heads.attend(query, key, value, masks, scale=scale or None, cap=softcap)
     return [heads.join_heads(attended.output), key, value]
 
@@ -170,21 +223,23 @@ def rotary(
     sin: Tensor,
     *,
     interleaved: int = 0,
+    is_packed_batching: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Tensor:
     """A vector of one position is that of the first token."""
-    _refuse(x, scale=scale != 1)
+    _refuse(x, scale=scale != 1, is_packed_batching=is_packed_batching)
     if positions.rank < 2:
         positions = views.reshape(positions, (1, 1)) + x.builder.iota(x.shape[-2])
     if x.rank == 3 and not num_heads:
         num_heads = known.fixed(x.builder, x.shape[2] // (2 * cos.shape[1]), "the number of heads")
+    if rotary_embedding_dim:
+        cos, sin = (_narrowed(table, rotary_embedding_dim // 2) for table in (cos, sin))
     return rotary_embedding(
         x,
-        cos,
-        sin,
-        positions,
+        rows(cos, positions),
+        rows(sin, positions),
         interleaved=interleaved,
         num_heads=num_heads,
         rotary_embedding_dim=rotary_embedding_dim,
@@ -216,30 +271,59 @@ def _self_attention(
     return [output, concat([unsqueeze(x, [0]) for x in present], 0) if alike else None]
 
 
+def _causal(query: Tensor, key: Tensor, past: Size) -> Tensor:
+    """The last query sees every key, even where there are more new keys than queries."""
+    (seen,), count = heads.band(query, key, past, None, 0), query.shape[2]
+    if key.shape[2] is count + past:
+        return seen
+    return seen | (along(query.builder.iota(count), 0, 2) >= count - 1)
+
+
 def _penalty(mask: Tensor, key: Tensor, penalty: float) -> Tensor:
-    """From lengths, from ends followed by starts, or from ones and zeros."""
+    """From ones and zeros, or from lengths. After those come as many starts, or offsets."""
     builder, batch, places = mask.builder, key.shape[0], mask.builder.iota(key.shape[2])
     if mask.rank == 1:
-        bounds = along(cast(mask, DType.INT64), 0, 4)
+        bounds, count = along(cast(mask, DType.INT64), 0, 4), mask.shape[0]
+        has_starts = expr.equal(count, 2 * batch)
+        fits = expr.maximum(has_starts, either(count, batch, 3 * batch + 2))
+        builder.require(fits, "a batch of {} has a mask of {} lengths", batch, count)
         seen = places < views.slice_axis(bounds, 0, 0, batch)
-        if mask.shape[0] is 2 * batch:
-            seen = seen & (places >= views.slice_axis(bounds, 0, batch, batch))
-        else:
-            builder.same(batch, mask.shape[0], "a batch of {} has a mask of {} lengths")
+        if count is not batch:
+            starts = views.slice_axis(bounds, 0, batch * has_starts, batch) * has_starts
+            seen = seen & (places >= starts)
     else:
         _refuse(mask, **{"a mask of rank 4": mask.rank > 3})
         seen = unsqueeze(mask > 0, [1, 2] if mask.rank == 2 else [1])
     return where(seen, builder.constant(0, key.dtype.arithmetic), penalty)
 
 
-def _cached(past: Tensor | None, fresh: Tensor, starts: Tensor, total: Size) -> Tensor:
-    """Each row's past up to its start, then the fresh entries, then zeros."""
-    builder, count = fresh.builder, fresh.shape[2]
-    length = total if past is None else expr.maximum(total, past.shape[2])
+def _given(positions: Tensor, query: Tensor, is_prompt: Index) -> Tensor:
+    """Each query's position. A first prompt counts on from the very first, in every row."""
+    builder, (batch, _, count, _) = query.builder, query.shape
+    steps = builder.iota(count)
+    order = along(builder.iota(batch), 0, 2) * count + steps
+    flat = views.reshape(positions, [product(positions.shape)])
+    return take(flat, order * (1 - is_prompt), 0) + steps * is_prompt
+
+
+def _narrowed(table: Tensor, width: int) -> Tensor:
+    """ONNX Runtime reads a wider table from its start, as if its rows had this width."""
+    if table.shape[1].value == width:
+        return table
+    flat = views.reshape(table, [product(table.shape)])
+    count = table.shape[0]
+    return views.reshape(views.slice_axis(flat, 0, 0, count * width), (count, width))
+
+
+def _cached(
+    past: Tensor | None, fresh: Tensor, starts: Tensor, count: Index, length: Index
+) -> Tensor:
+    """Each row's past up to its start, then `count` fresh entries, then zeros."""
+    builder = fresh.builder
     shape = views.with_dim(fresh.shape, 2, length)
     places = [views.positions(builder, shape, axis) for axis in range(4)]
     own = along(builder.iota(length), 2, 4) - starts
-    places[2] = clip(own, 0, count - 1)
+    places[2] = clip(own, 0, fresh.shape[2] - 1)
     cache = where((own >= 0) & (own < count), gather(fresh, places), 0)
     if past is None:
         return cache

@@ -5,7 +5,7 @@ Most are an operator of floats between a dequantization and a quantization.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,14 @@ from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.errors import UnsupportedError
 from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Tensor
-from tenfuse.frontends.composites import activations, quantization
+from tenfuse.frontends.composites import activations, pooling, quantization
 from tenfuse.frontends.composites.indexing import take
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.normalization import softmax, widen
-from tenfuse.frontends.composites.pooling import global_average_pool
 from tenfuse.frontends.composites.resizing import repeat
 from tenfuse.frontends.composites.shaping import flip, move_axis
+from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, embed_layer_normalization, plus
-from tenfuse.frontends.onnx.operators.pooling import average_pool
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.primitives import cast, concat, where
 
@@ -40,12 +39,28 @@ def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
     return softmax(x, [axis] if opset >= 13 else range(views.axis_of(x, axis), x.rank))
 
 
+def _average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    """Unlike in AveragePool, the taps that `ceil_mode` adds count as padding too."""
+    slides = sliding.slides(x, kernel_shape, strides, (), pads, auto_pad)
+    slides = pooling.fit_slides(x, slides, bool(ceil_mode))
+    return pooling.average_pool(x, slides, count_padding=bool(count_include_pad))
+
+
 _UNARY: dict[str, Callable[..., Tensor]] = {
     "QLinearSigmoid": activations.sigmoid,
     "QLinearLeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha),
     "QLinearSoftmax": _softmax,
-    "QLinearAveragePool": average_pool,
-    "QLinearGlobalAveragePool": global_average_pool,
+    "QLinearAveragePool": _average_pool,
+    "QLinearGlobalAveragePool": pooling.global_average_pool,
 }
 
 
@@ -157,8 +172,11 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
     bits: int = 4,
+    weight_prepacked: int = 0,
 ) -> Tensor:
     """`accuracy_level` only permits less precision, so it is ignored."""
+    if weight_prepacked:
+        raise UnsupportedError(a.builder.blame("weights packed for a GPU are not supported"))
     blocks = expr.ceil_divide(K, block_size)
     stored = quantization.unpack(views.reshape(packed, (N, blocks * block_size * bits // 8)), bits)
     scales = views.reshape(widen(scales), (N, blocks))

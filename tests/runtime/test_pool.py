@@ -15,6 +15,7 @@ from support.c_programs import platforms
 from support.handwritten import SOURCE, executable, feeds
 
 from tenfuse.runtime.pool import pool_sources
+from tenfuse.system.target import default_threads
 
 
 def workers():
@@ -68,6 +69,30 @@ def test_idle_workers_sleep_and_models_share_them():
     time.sleep(0.05)
     assert len(workers()) == count > 0
     assert {(x / "stat").read_text().split()[2] for x in workers()} == {"S"}
+
+
+BOUND = """
+import ctypes, os, sys
+from pathlib import Path
+from support.handwritten import executable, feeds
+
+cores = os.sched_getaffinity(0)
+model = executable(None)[0] if sys.argv[1] == "model first" else None
+ctypes.CDLL("libgomp.so.1")
+assert len(os.sched_getaffinity(0)) == 1
+model = model or executable(None)[0]
+assert len(set(model.run(feeds(64, nap=2000))["seats"])) > 1
+workers = [x for x in Path("/proc/self/task").iterdir() if (x / "comm").read_text() == "tenfuse\\n"]
+assert workers and all(os.sched_getaffinity(int(x.name)) == cores for x in workers)
+"""
+
+
+@pytest.mark.skipif(default_threads() < 2, reason="needs two cores")
+@pytest.mark.parametrize("order", ["OpenMP first", "model first"])
+def test_workers_keep_their_cores_when_openmp_binds_the_caller(order):
+    path = os.pathsep.join(sys.path)
+    environment = os.environ | {"OMP_PROC_BIND": "true", "PYTHONPATH": path}
+    subprocess.run([sys.executable, "-c", BOUND, order], env=environment, check=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

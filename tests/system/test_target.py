@@ -14,6 +14,19 @@ from tenfuse.system import target
         ({"a/b/cpu.max": "400000 100000", "a/cpu.max": "150000 100000"}, "0::/a/b", 1.5),
         ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, "3:cpu:/pod", 3),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "3:cpu:/", math.inf),
+        *(
+            (
+                {f"{x}/cpu.cfs_quota_us": "200", f"{x}/cpu.cfs_period_us": "100"},
+                "4:cpu,cpuacct:/",
+                2,
+            )
+            for x in ("cpu,cpuacct", "cpuacct,cpu", "cpu")
+        ),
+        (
+            {"cpu/a/cpu.cfs_quota_us": "200", "cpu/a/cpu.cfs_period_us": "100"},
+            "3:pids:/a",
+            math.inf,
+        ),
     ],
 )
 def test_the_tightest_control_group_sets_the_quota(tmp_path, files, memberships, cores):

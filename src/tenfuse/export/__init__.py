@@ -85,7 +85,7 @@ def export_c(
         "base_flags": " ".join(flag for flag in BASE_FLAGS if not flag.startswith("-O")),
     }
     pool = pool_sources()
-    pool["pool.h"] = renaming(prefix, ["tf_pool_run"]) + pool["pool.h"]
+    pool["pool.h"] = renaming(prefix, ["tf_pool_run", "tf_pool_cores"]) + pool["pool.h"]
     generated: dict[str, Content] = {
         **pool,
         **{x: fill(x, **values) for x in ("model.c", "check.c", "no_threads.c", "processors.h")},

@@ -64,6 +64,7 @@ typedef struct {
 static worker workers[MOST_WORKERS];
 static _Atomic int64_t busy; /* callers and hired workers */
 static atomic_bool used;
+uint64_t tf_pool_cores[16];
 
 #if defined(__x86_64__)
 enum { IEEE_MODE = 0x1f80 };
@@ -158,6 +159,7 @@ static void *serve(void *argument) {
   worker *self = argument;
 #ifdef __linux__
   pthread_setname_np(pthread_self(), "tenfuse");
+  sched_setaffinity(0, sizeof tf_pool_cores, (const cpu_set_t *)tf_pool_cores); /* fails if empty */
 #endif
   set_float_mode(IEEE_MODE);
   for (;;) {

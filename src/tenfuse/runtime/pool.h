@@ -30,6 +30,10 @@ typedef struct {
   int64_t detail[2], launches;
 } tf_outcome;
 
+/* A bit for each core that new workers may run on. With none set they have those of the thread that
+ * starts them, which an OpenMP library may have bound to one. */
+extern uint64_t tf_pool_cores[16];
+
 /* Returns the status of `run`, or -1 if interrupted. Any number of threads may call at once. */
 int tf_pool_run(const tf_request *request, tf_outcome *outcome);
 

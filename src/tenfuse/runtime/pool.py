@@ -14,7 +14,7 @@ from typing import Any
 
 from tenfuse.runtime.artifact import interface_header
 from tenfuse.runtime.libraries import function_address, load_library
-from tenfuse.system.target import baseline_target, usable_targets
+from tenfuse.system.target import baseline_target, openmp_may_bind, usable_cores, usable_targets
 
 # The `tf_host` of `pool.h`. Through it a run releases the GIL, and takes it back now and then to
 # let signal handlers run; ctypes then raises what a handler raised.
@@ -24,7 +24,7 @@ HOST = (ctypes.c_void_p * 3)(
     function_address(ctypes.pythonapi.PyErr_CheckSignals),
 )
 
-_loaded: list[Callable[[bytes, Any], int]] = []
+_loaded: list[ctypes.PyDLL] = []
 
 
 def pool_sources() -> dict[str, str]:
@@ -42,5 +42,9 @@ def build_pool(cpu: str) -> Path:
 def pool_run(built: bytes | None = None) -> Callable[[bytes, Any], int]:
     """The function `tf_pool_run`. Of threads that race here, all get the first one's."""
     if not _loaded:
-        _loaded.append(load_library(built or build_pool(usable_targets()[0])).tf_pool_run)
-    return _loaded[0]
+        _loaded.append(load_library(built or build_pool(usable_targets()[0])))
+    pool = _loaded[0]
+    if openmp_may_bind() and hasattr(pool, "tf_pool_cores"):  # The first release's pool has none.
+        mask, cores = (ctypes.c_uint64 * 16).in_dll(pool, "tf_pool_cores"), usable_cores()
+        mask[:] = [sum(1 << x % 64 for x in cores if x // 64 == word) for word in range(len(mask))]
+    return pool.tf_pool_run

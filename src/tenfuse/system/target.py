@@ -6,10 +6,14 @@ that is older than the processor guesses that name wrongly and then prefers narr
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import math
 import os
 import platform
+import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +24,7 @@ from tenfuse.base.errors import InputError, UnsupportedError
 
 KIB = 1024
 MIB = 1024 * KIB
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 @dataclass(frozen=True)
@@ -150,9 +155,34 @@ def host_target() -> Target:
 
 def default_threads() -> int:
     """As many threads as can run at once without being throttled."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quota = _cpu_quota(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
-    return max(1, int(min(cores or 1, quota)))
+    return max(1, int(min(len(usable_cores()), quota)))
+
+
+def usable_cores() -> set[int]:
+    """Those of the calling thread, before any OpenMP library bound it to one of its places."""
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    own = os.sched_getaffinity(0)
+    places = _openmp_places() if openmp_may_bind() else []
+    return own.union(*places) if own in places else own
+
+
+def openmp_may_bind() -> bool:
+    return any(name in os.environ for name in _BINDING_VARIABLES)
+
+
+def _openmp_places() -> list[set[int]]:
+    """Each library that is loaded has made its places of the cores that the process had then."""
+    places = []
+    for path in set(re.findall(r" (/.*/lib[gi]?omp[^/\n]*)", _read(Path("/proc/self/maps")))):
+        with suppress(OSError, AttributeError):  # deleted since, or older than OpenMP 4.5
+            library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+            for place in range(library.omp_get_num_places()):
+                cores = (ctypes.c_int * library.omp_get_place_num_procs(place))()
+                library.omp_get_place_proc_ids(place, cores)
+                places.append(set(cores))
+    return places
 
 
 def _cache_sizes(folder: Path) -> dict[int, int]:
@@ -168,9 +198,11 @@ def _cpu_quota(root: Path, memberships: str) -> float:
     quota = math.inf
     for line in memberships.splitlines():
         _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = root / controllers / ancestor
+        group, mounts = Path(path.lstrip("/")), [] if controllers else [root]
+        if "cpu" in controllers.split(","):  # version 1, whose folders list them in any order
+            mounts = [mount for mount in root.glob("*") if "cpu" in mount.name.split(",")]
+        for mount, ancestor in itertools.product(mounts, (group, *group.parents)):
+            folder = mount / ancestor
             version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
             allowed, period = _read(folder / "cpu.max").split() or version_1
             if allowed.isdigit():

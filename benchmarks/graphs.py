@@ -10,12 +10,11 @@ import random
 from collections.abc import Callable
 
 import numpy as np
-from tenfuse.frontends.tensor import Tensor
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Dim
 from tenfuse.expr import Op
-from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.normalization import layer_norm, softmax
 from tenfuse.frontends.primitives import cast, contract, elementwise, reduce, scan, where
 from tenfuse.frontends.views import reshape, transpose

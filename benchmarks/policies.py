@@ -14,28 +14,40 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.engines import THREADS
 from benchmarks.files import onnx_path
 from benchmarks.graphs import random_program, transformer
 from benchmarks.tables import Progress, markdown
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload
+from tenfuse.backends import backend_for
+from tenfuse.backends.backend import Backend
 from tenfuse.base.options import Options
 from tenfuse.frontends.onnx.importer import import_onnx
 from tenfuse.fusion.fuse_stages import Fusion, fuse_stages
 from tenfuse.fusion.measure import alternatives, changed
 from tenfuse.fusion.timing import DeviceTimer
 from tenfuse.ir.stages import Stages
-from tenfuse.pipeline import to_stages
-from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.kernel.scheduler import Scheduler
+from tenfuse.pipeline import to_loops, to_stages
 from tenfuse.system.target import host_target
 
 # The clock is taken to order two plans only if they differ by this factor.
 _CLEAR = 1.05
 
 
+def backend(options: Options) -> Backend:
+    return backend_for(host_target(), replace(options, threads=THREADS))
+
+
+def timer_for(scheduler: Scheduler) -> DeviceTimer:
+    own = backend(scheduler.options)
+    return DeviceTimer(own, scheduler, partial(to_loops, scheduler, own))
+
+
 def fuse(program: Stages, options: Options) -> Fusion:
-    return fuse_stages(program, Scheduler(program, host_target(), options, THREADS), options)
+    return fuse_stages(program, backend(options).scheduler(program), options)
 
 
 def excess_over_exact(seed: int) -> tuple[float, float, bool]:
@@ -45,8 +57,8 @@ def excess_over_exact(seed: int) -> tuple[float, float, bool]:
         max_ops=draw.choice((2, 2, 3, 3, 4, 4, 6, None)),
         scratch_limit=draw.choice((8 << 10, None, None)),
     )
-    program = to_stages(random_program(seed, draw.randint(8, 20)), options)
-    scheduler = Scheduler(program, host_target(), options, THREADS)
+    program = to_stages(random_program(seed, draw.randint(8, 20)), backend(options))
+    scheduler = backend(options).scheduler(program)
     greedy, search, exact = (
         fuse_stages(program, scheduler, replace(options, fusion=policy))
         for policy in ("greedy", "search", "exact")
@@ -81,7 +93,7 @@ def growth() -> Iterator[str]:
         ("random", lambda count: random_program(0, count), (1_000, 10_000)),
     ):
         for count in counts:
-            program = to_stages(make(count), Options())
+            program = to_stages(make(count), backend(Options()))
             row = [name, f"{len(program.signature.sources):,}", f"{len(program.stages):,}"]
             for policy in ("greedy", "search"):
                 start = time.process_time()
@@ -95,14 +107,14 @@ def ranking(workloads: Sequence[Workload], most_plans: int) -> Iterator[str]:
     rows = []
     for workload in workloads:
         graph = import_onnx(onnx_path(workload.source.name), workload.shapes())
-        program = to_stages(graph, Options())
+        program = to_stages(graph, backend(Options()))
         fusion = fuse(program, Options())
         check, chosen = fusion.check, list(fusion.groups)
         others = [changed(check, chosen, changes) for changes in alternatives(check, chosen, 10)]
         plans = [chosen, fuse(program, Options("none")).groups, *others]
         plans = list({frozenset(plan): plan for plan in plans}.values())[:most_plans]
 
-        timer = DeviceTimer(check.scheduler)
+        timer = timer_for(check.scheduler)
         timed = [(1.0, fusion.seconds)]
         timed += [(timer(chosen, plan), check.seconds(plan)) for plan in plans[1:]]
         pairs = itertools.combinations(sorted(timed), 2)

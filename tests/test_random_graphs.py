@@ -16,7 +16,7 @@ from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES
 from tenfuse.expr import Op
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import Loop
-from tenfuse.ir.flow import Choose, Repeat, defined, stretches
+from tenfuse.ir.flow import Choose, Repeat, defined, segments
 from tenfuse.lower.split_graph import split_graph
 from tenfuse.system.target import runnable_targets
 
@@ -34,7 +34,7 @@ def test_a_random_graph_gives_what_numpy_gives(seed):
 @pytest.mark.parametrize("seed", PAIRED)
 def test_products_summed_in_pairs_give_what_numpy_gives(seed):
     compiled = check(replace(random_case(seed), pairs=True, cpu=runnable_targets()[-1]))
-    assert any("sums in pairs" in kernel.notes for kernel in compiled.loops.kernels)
+    assert any("sums in pairs" in kernel.notes for kernel in compiled.linked.kernels)
 
 
 @pytest.mark.slow
@@ -46,7 +46,7 @@ def test_random_branches_and_loops_give_what_numpy_gives(seed):
 @pytest.mark.slow
 def test_the_seeds_cover_every_kind_of_branch_and_loop():
     flows = [split_graph(random_case(seed, flow=True).graph) for seed in FLOWS]
-    steps = [step for x in flows for stretch in stretches(x.main) for step in stretch.steps]
+    steps = [step for x in flows for segment in segments(x.main) for step in segment.steps]
     branches, loops = ([x for x in steps if isinstance(x, kind)] for kind in (Choose, Repeat))
     assert {isinstance(x.condition, int) for x in branches} == {False, True}
     assert {bool(defined(x)) for x in branches} == {False, True}

@@ -27,7 +27,7 @@ def model():
 def test_importing_tenfuse_imports_no_frontend_and_no_pass():
     code = "import sys, tenfuse; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    phases = ("frontends", "ir", "expr", "pipeline", "lower", "fusion", "schedule", "codegen")
+    phases = ("frontends", "ir", "expr", "pipeline", "lower", "fusion", "kernel", "backends")
     assert not {"onnx", "torch", *(f"tenfuse.{name}" for name in phases)} & set(loaded)
 
 

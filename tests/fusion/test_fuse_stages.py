@@ -4,6 +4,7 @@ import cProfile
 import statistics
 
 import pytest
+from support.programs import stages_of
 from support.toy_stages import every_plan
 
 from benchmarks.graphs import random_program, transformer
@@ -16,12 +17,11 @@ from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.primitives import cast, elementwise
 from tenfuse.fusion.greedy import comparable_sizes, ranked_pairs
 from tenfuse.fusion.partition import Partition
-from tenfuse.pipeline import to_stages
 
 
 def fused(graph, policy, **options):
     options = Options(policy, **options)
-    fusion = fuse(to_stages(graph, options), options)
+    fusion = fuse(stages_of(graph, options), options)
     fusion.verify()
     return fusion
 
@@ -92,7 +92,7 @@ def test_search_is_within_a_hundredth_of_exact_where_greedy_is_not():
 @pytest.mark.slow
 def test_the_work_of_fusing_grows_in_step_with_the_graph():
     def calls(layers):
-        program, profile = to_stages(transformer(layers, width=32), Options()), cProfile.Profile()
+        program, profile = stages_of(transformer(layers, width=32), Options()), cProfile.Profile()
         forget()
         profile.runcall(fuse, program, Options())
         return sum(entry.callcount for entry in profile.getstats())

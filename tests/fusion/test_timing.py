@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from support.programs import stages_of
 
 import tenfuse
-from benchmarks.policies import fuse
+from benchmarks.policies import fuse, timer_for
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Options
 from tenfuse.frontends.builder import Builder
 from tenfuse.fusion import timing
-from tenfuse.pipeline import to_stages
 
 
 def plans(**options):
@@ -18,10 +18,10 @@ def plans(**options):
     for number in range(12):
         with builder.operator(f"step_{number}", "Step"):
             y = y * x if number % 2 else y + x
-    program = to_stages(builder.finish({"y": y}), Options())
+    program = stages_of(builder.finish({"y": y}), Options())
     together, apart = (fuse(program, Options(policy, **options)) for policy in ("greedy", "none"))
     assert (len(together.groups), len(apart.groups)) == (1, 12)
-    return timing.DeviceTimer(together.check.scheduler), together.groups, apart.groups
+    return timer_for(together.check.scheduler), together.groups, apart.groups
 
 
 def test_the_clock_prefers_one_pass_over_memory_to_twelve():

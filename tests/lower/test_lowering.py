@@ -69,7 +69,7 @@ def test_producers_write_into_their_slice_of_a_concatenated_output(memory, joine
     assert any(isinstance(stage.kind, Join) for stage in program.stages.stages) == joined
     for rows, columns in ((1, 1), (3, 19), (2, 0)):
         program.check(normal(rows, 5), normal(rows, columns))
-    assert not (joined and program.compiled.loops.blocks)
+    assert not (joined and program.part.loops.blocks)
 
 
 def test_a_gather_computes_only_what_it_reads_and_still_checks_its_range():
@@ -87,7 +87,7 @@ def test_a_gather_computes_only_what_it_reads_and_still_checks_its_range():
 def test_a_long_sum_to_one_number_has_partial_sums(shape):
     program = Program(lambda x: reduce(Op.ADD, exp(x), range(x.rank)), shape)
     assert sum(isinstance(stage.kind, Reduce) for stage in program.stages.stages) == 2
-    assert len(program.compiled.loops.launches) == 2
+    assert len(program.part.loops.launches) == 2
     program.check(normal(*shape))
 
 

@@ -87,12 +87,12 @@ def test_a_boundary_has_its_reason_in_the_users_names():
 def test_memory_figures_are_those_of_the_planner_and_of_the_code(memory, rows):
     options = {"fusion": "none"} if memory == "pack" else {"fusion": "none", "memory": memory}
     program, figures = compiled(**options), report(rows, **options)
-    sizes = program.loops.signature.bind({"tokens": (rows,)}) | {THREADS.variable: 2}
+    sizes = program.parts[0].loops.signature.bind({"tokens": (rows,)}) | {THREADS.variable: 2}
     executable = Executable(program.artifact, Resources(2))
     assert figures.workspace_bytes == executable.workspace_bytes({"tokens": (rows,)})
-    assert figures.lower_bound_bytes == live_bytes(program.loops, sizes)
-    planned = offsets(program.loops.plan, sizes)
-    assert [x.offset for x in figures.buffers] == [planned[x.name] for x in program.loops.blocks]
+    assert figures.lower_bound_bytes == live_bytes(program.parts[0].loops, sizes)
+    planned = offsets(program.parts[0].loops.plan, sizes)
+    assert [x.offset for x in figures.buffers] == [planned[x.name] for x in program.parts[0].loops.blocks]
     results = [(x.name, x.first, x.last) for x in figures.buffers if not x.scratch]
     assert results == [(name, n, n + 1) for n, name in enumerate(NAMES[:-1])]
 

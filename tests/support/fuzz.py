@@ -29,17 +29,19 @@ from unittest import mock
 import numpy as np
 from support import mock_cuda
 from support.exported import ARM_CLANG, ARM_GCC, Exported
+from support.programs import stages_of
 from support.random_flows import FlowMaker
 from support.random_graphs import random_graph
 from support.reference import expected_outputs
 from support.shrink import shrink
 from support.stage_values import evaluate_stages
 
+from tenfuse.backends.cpu.microkernels import pairs
 from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.fusion.exact import solve_exactly
 from tenfuse.fusion.measure import measure
 from tenfuse.ir.graph import Graph
-from tenfuse.pipeline import compile_graph, to_stages
+from tenfuse.pipeline import compile_graph
 from tenfuse.report import explain
 from tenfuse.runtime.executable import Executable, Resources
 from tenfuse.runtime.gpu.device import KINDS, gpu_target
@@ -129,10 +131,10 @@ def check(case):
 @contextmanager
 def _eager_to_pair():
     """Small products are summed in pairs too, at any cost."""
-    least = {"_LEAST_DEPTH": 6, "_LEAST_WIDTH": 2, "_LEAST_ROWS": 2}
+    least = {"LEAST_DEPTH": 6, "LEAST_WIDTH": 2, "LEAST_ROWS": 2}
     with (
-        mock.patch.multiple("tenfuse.schedule.pair_products", **least),
-        mock.patch("tenfuse.schedule.plan_region._preference", lambda x: not x.plan.pairs),
+        mock.patch.multiple(pairs, **least),
+        mock.patch.object(pairs.Pairs, "cycles", lambda *_: -100),
     ):
         yield
 
@@ -149,7 +151,7 @@ def check_exported(case, toolchain=None):
 
 def check_lowering(case):
     """Like `check`, but the stages run in NumPy. This takes milliseconds."""
-    program = to_stages(case.graph, case.options)
+    program = stages_of(case.graph, case.options, named_target("x86-64"))
     for feeds in case.calls:
         _compare(evaluate_stages(program, feeds), expected_outputs(case.graph, feeds), feeds)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tenfuse.backends import backend_for
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Options
 from tenfuse.frontends.builder import Builder
@@ -13,6 +14,10 @@ from tenfuse.system.target import host_target
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def stages_of(graph, options, target=None):
+    return to_stages(graph, backend_for(target or host_target(), options))
 
 
 class Program:
@@ -29,7 +34,7 @@ class Program:
 
     @property
     def stages(self):
-        return to_stages(self.graph, self.options, self.target)
+        return stages_of(self.graph, self.options, self.target)
 
     @property
     def compiled(self):
@@ -37,9 +42,14 @@ class Program:
         return self._compiled
 
     @property
+    def part(self):
+        (part,) = self.compiled.parts
+        return part
+
+    @property
     def plans(self):
-        scheduler = self.compiled.scheduler
-        groups = (frozenset(launch.stages) for launch in self.compiled.loops.launches)
+        scheduler = self.part.scheduler
+        groups = (frozenset(launch.stages) for launch in self.part.loops.launches)
         return [scheduler.choice(scheduler.wire(group)).plan for group in groups]
 
     def check(self, *arrays, tolerance=1e-5):

@@ -12,7 +12,7 @@ from tenfuse.fusion.fuse_stages import fuse_stages
 from tenfuse.fusion.partition import sort_groups
 from tenfuse.ir.signature import Port, Signature, Source, Symbol
 from tenfuse.ir.stages import Map, Stage, Stages
-from tenfuse.schedule.refusals import UnboundedRegion
+from tenfuse.kernel.refusals import UnboundedRegion
 
 S = size("s")
 

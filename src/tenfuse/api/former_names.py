@@ -4,11 +4,19 @@ They are entered at once: importing `tenfuse.jit` later would put a module in th
 """
 
 import sys
+from types import ModuleType
 
 from tenfuse.api import jit, session, settings
 from tenfuse.base import errors, options
 from tenfuse.runtime import artifact
 from tenfuse.system import target
+
+
+def _module(**names: object) -> ModuleType:
+    module = ModuleType("tenfuse.former")
+    vars(module).update(names)
+    return module
+
 
 sys.modules.update(
     {
@@ -18,6 +26,6 @@ sys.modules.update(
         "tenfuse.model.settings": settings,
         "tenfuse.options": options,
         "tenfuse.session": session,
-        "tenfuse.target": target,
+        "tenfuse.target": _module(Target=target.Cpu, Gpu=target.Gpu),
     }
 )

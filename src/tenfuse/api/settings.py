@@ -111,4 +111,4 @@ def _build(graph: Graph, target: Target, options: Options) -> Build:
     compiled = compile_graph(graph, target, options)
     # The build cache may drop the library before the model is first run or saved.
     artifact = replace(compiled.artifact, library=compiled.artifact.code())
-    return Build(target.name, artifact, json.dumps(describe(compiled)).encode())
+    return Build(target.host.name, artifact, json.dumps(describe(compiled)).encode())

@@ -16,7 +16,7 @@ from tenfuse.export.folder import Content
 from tenfuse.export.text import c_string, fill, identifiers
 from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.artifact import Artifact
-from tenfuse.system.target import Target
+from tenfuse.system.target import Cpu
 
 # As the fault tables of model.c have them: a zero would end the string.
 _DETAILS = {0: "\1", 1: "\2", 2: " "}
@@ -32,7 +32,7 @@ class Processor:
     """`artifacts` are the first variant and then, if there is one, the general variant."""
 
     prefix: str
-    target: Target
+    target: Cpu
     artifacts: Sequence[Artifact]
 
     @property
@@ -129,7 +129,8 @@ class Processor:
         target = self.target
         wanted = [self.family.join(["__"] * 2), *[_BYTE_DOT_MACROS[self.family]] * target.byte_dot]
         return (
-            f"\n#if TF_LANES != {target.lanes}{''.join(f' || !defined({x})' for x in wanted)}\n"
+            f"\n#if defined(TF_LANES) && (TF_LANES != {target.lanes}"
+            f"{''.join(f' || !defined({x})' for x in wanted)})\n"
             f'#error "these kernels are for {target.name}: build them with '
             f'{" ".join(target.flags)} and no other -m flag"\n#endif\n'
             "#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__\n"

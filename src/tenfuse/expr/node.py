@@ -6,9 +6,11 @@ of a tree is shared.
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -34,6 +36,37 @@ def forget() -> None:
     """Let go of the expressions of past compiles."""
     for cache in _caches:
         cache.cache_clear()
+
+
+_collector_paused = threading.Event()
+
+
+def _resume_collector() -> None:
+    if _collector_paused.is_set():
+        gc.enable()
+        _collector_paused.clear()
+
+
+# The thread that paused it does not live on in a child.
+os.register_at_fork(after_in_child=_resume_collector)
+
+
+@contextmanager
+def short_lived_objects() -> Iterator[None]:
+    """The passes make few cycles but very many objects, which each collection would go through.
+
+    So the collector pauses, and at the end the caches let go of them.
+    """
+    was_on = gc.isenabled()
+    if was_on:
+        _collector_paused.set()
+    gc.disable()
+    try:
+        yield
+    finally:
+        forget()
+        if was_on:
+            _resume_collector()
 
 
 class _Interned(type):

@@ -9,8 +9,8 @@ from tenfuse.fusion.check import Check
 from tenfuse.fusion.fuse_stages import Fusion
 from tenfuse.fusion.partition import Group, Partition
 from tenfuse.ir.stages import Stages
-from tenfuse.schedule.refusals import Refusal
-from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.kernel.refusals import Refusal
+from tenfuse.kernel.scheduler import Scheduler
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from tenfuse.fusion.partition import Dataflow, Group, Partition
 from tenfuse.fusion.refusals import MakesCycle, NoCommonTensor, TooManyOperators
 from tenfuse.ir.stages import Stages
-from tenfuse.schedule.refusals import Refusal, RunsAlone
-from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.kernel.refusals import Refusal, RunsAlone
+from tenfuse.kernel.scheduler import Scheduler
 
 
 class Check:

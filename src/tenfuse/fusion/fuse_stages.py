@@ -13,7 +13,7 @@ from tenfuse.fusion.partition import Group
 from tenfuse.fusion.search import search
 from tenfuse.ir.signature import expect
 from tenfuse.ir.stages import Stages
-from tenfuse.schedule.scheduler import Scheduler
+from tenfuse.kernel.scheduler import Scheduler
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import random
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.partition import Group, Partition
 from tenfuse.ir.stages import Stages
-from tenfuse.schedule.refusals import Refusal
+from tenfuse.kernel.refusals import Refusal
 
 ROUNDS = 10
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfuse.schedule.refusals import Refusal
+from tenfuse.kernel.refusals import Refusal
 
 
 @dataclass(frozen=True)

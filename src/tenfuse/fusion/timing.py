@@ -14,15 +14,14 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from tenfuse.backends.backend import Backend
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ResourceError
-from tenfuse.codegen.generate_c import generate_c, make_artifact
 from tenfuse.fusion.partition import Group
-from tenfuse.memory.plan_memory import plan_memory
+from tenfuse.ir.flow import Linked, straight
+from tenfuse.ir.loops import Loops
+from tenfuse.kernel.scheduler import Scheduler
 from tenfuse.runtime.executable import Executable, Resources
-from tenfuse.schedule.schedule_groups import schedule_groups
-from tenfuse.schedule.scheduler import Scheduler
-from tenfuse.system.target import runnable_targets
 
 ROUNDS = 15
 FEWEST_ROUNDS = 3
@@ -30,20 +29,16 @@ BURST_SECONDS = 0.01
 COMPARISON_SECONDS = 1.0
 
 
-Make = Callable[[Sequence[Group], Resources], Executable]
-
-
 class DeviceTimer:
-    def __init__(self, scheduler: Scheduler, make: Make | None = None) -> None:
-        """`make` is for a target other than the CPU."""
-        self._scheduler, self._make = scheduler, make or self._for_cpu
+    def __init__(
+        self, backend: Backend, scheduler: Scheduler, to_loops: Callable[[Sequence[Group]], Loops]
+    ) -> None:
+        self._backend, self._scheduler, self._to_loops = backend, scheduler, to_loops
         # The plan to beat is asked for again and again. Others may go, with their packed weights.
         self._executable = lru_cache(maxsize=3)(self._build)
 
     def __call__(self, first: Sequence[Group], second: Sequence[Group]) -> float | None:
         """The time of `second` over that of `first`, or None if `first` cannot run here."""
-        if self._scheduler.target.name not in runnable_targets():
-            return None
         if (incumbent := self._executable(tuple(first))) is None:
             return None
         if (challenger := self._executable(tuple(second))) is None:
@@ -54,15 +49,11 @@ class DeviceTimer:
             ratios.append(self._burst(challenger) / self._burst(incumbent))
         return statistics.median(ratios)
 
-    def _for_cpu(self, groups: Sequence[Group], resources: Resources) -> Executable:
-        scheduler = self._scheduler
-        loops = schedule_groups(groups, scheduler)
-        loops = plan_memory(loops, scheduler.options.memory, scheduler.threads)
-        artifact = make_artifact(loops, generate_c(loops, scheduler.target), scheduler.target)
-        return Executable(artifact, resources)
-
     def _build(self, groups: tuple[Group, ...]) -> Executable | None:
-        executable = self._make(groups, self._resources)
+        loops = self._to_loops(groups)
+        artifact, _ = self._backend.build(Linked.of(straight(loops.signature), [loops]))
+        if (executable := self._backend.load(artifact, self._resources)) is None:
+            return None
         try:
             executable.run(self._feeds)
         except (InputError, ResourceError):  # made-up inputs do not suit it, or it does not fit

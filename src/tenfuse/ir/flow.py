@@ -1,23 +1,24 @@
-"""The host program of a model with branches, loops, or sizes that depend on values.
+"""The host program: which parts run, under which branches and loops. A straight line has one.
 
     run part 0: v0 -> v2;  if v2 { run part 1: v0 -> v1 } else { run part 2: v0 -> v1 }
 
 A part is a straight-line graph. What passes between parts is a value, dense and row-major, which
 goes by its number. The first values are the model's inputs, and the next its outputs.
 
-The workspace is a stack. A stretch puts its slots on it once their sizes are known, and each of
+The workspace is a stack. A segment puts its values on it once their sizes are known, and each of
 its steps works above those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tenfuse.base.dtypes import Array
 from tenfuse.expr import Index, Var
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.loops import Kernel, Loops
+from tenfuse.ir.memory import Block, MemoryPlan
 from tenfuse.ir.signature import Check, Signature, expect
 
 Assignments = tuple[tuple[Var, Index], ...]
@@ -98,22 +99,21 @@ Step = Run | Read | Choose | Repeat
 
 
 @dataclass(frozen=True)
-class Slot:
-    """Room for values that are never alive together, each with its size in bytes."""
+class Segment:
+    """Steps of which only the last may define a symbol. The checks come first.
 
-    members: tuple[tuple[int, Index], ...]
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Steps of which only the last may define a symbol. The checks come first."""
+    `blocks` are the values that it finds room for, each named by its number. `uses` has those that
+    each step touches, and then those that outlive the segment. Memory planning fills in `plan`.
+    """
 
     checks: tuple[Check, ...]
-    slots: tuple[Slot, ...]
     steps: tuple[Step, ...]
+    blocks: tuple[Block, ...] = ()
+    uses: tuple[frozenset[str], ...] = ()
+    plan: MemoryPlan | None = None
 
 
-Routine = tuple[Stretch, ...]
+Routine = tuple[Segment, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +125,10 @@ class Flow:
     main: Routine
     values: int
     open_outputs: tuple[int, ...]
+
+    @property
+    def is_straight(self) -> bool:
+        return all(isinstance(x, Run) for segment in self.main for x in segment.steps)
 
     def __str__(self) -> str:
         parts = (f"part {number}:\n{part}" for number, part in enumerate(self.parts))
@@ -138,11 +142,11 @@ class Flow:
 
     def _verify_symbols(self, routine: Routine, outer: set[Var]) -> None:
         known = set(outer)
-        for stretch in routine:
-            sizes = [size for slot in stretch.slots for _, size in slot.members]
-            for size in (*sizes, *(check.test for check in stretch.checks)):
-                expect(size.variables <= known, "a stretch uses a size before it is known")
-            for step in stretch.steps:
+        for segment in routine:
+            sizes = [block.size for block in segment.blocks]
+            for size in (*sizes, *(check.test for check in segment.checks)):
+                expect(size.variables <= known, "a segment uses a size before it is known")
+            for step in segment.steps:
                 if isinstance(step, Run):
                     used = self.parts[step.part].signature.typical
                     expect(known.issuperset(used), "a part uses a size before it is known")
@@ -161,6 +165,8 @@ class Linked:
 
     @staticmethod
     def of(flow: Flow, parts: Sequence[Loops]) -> Linked:
+        if len(parts) == 1:
+            return Linked(flow, tuple(parts))
         renamed = []
         for number, part in enumerate(parts):
             kernels = {x: replace(x, name=f"p{number}_{x.name}") for x in part.kernels}
@@ -173,8 +179,9 @@ class Linked:
         return self.flow.signature
 
     @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(kernel for part in self.parts for kernel in part.kernels)
+    def kernels(self) -> dict[Kernel, list[Var]]:
+        """Each with the symbols in the `sizes` of its launches."""
+        return {x: list(part.signature.typical) for part in self.parts for x in part.kernels}
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -195,10 +202,32 @@ def defined(step: Step) -> tuple[Var, ...]:
     return step.symbols if isinstance(step, Read) else ()
 
 
-def stretches(routine: Routine) -> Iterator[Stretch]:
+def segments(routine: Routine) -> Iterator[Segment]:
     """Nested ones too."""
-    for stretch in routine:
-        yield stretch
-        for step in stretch.steps:
+    for segment in routine:
+        yield segment
+        for step in segment.steps:
             for inner in routines(step):
-                yield from stretches(inner)
+                yield from segments(inner)
+
+
+def straight(signature: Signature, *graph: Graph) -> Flow:
+    """The flow whose one part is the whole program."""
+    inputs, count = len(signature.inputs), len(signature.inputs) + len(signature.outputs)
+    run = Run(0, tuple(range(inputs)), tuple(range(inputs, count)))
+    return Flow(signature, graph, (Segment((), (run,)),), count, ())
+
+
+def with_segments(routine: Routine, change: Callable[[Segment], Segment]) -> Routine:
+    """Changes nested ones too."""
+
+    def inside(step: Step) -> Step:
+        if isinstance(step, Choose):
+            return replace(step, arms=tuple(with_segments(arm, change) for arm in step.arms))
+        return (
+            replace(step, body=with_segments(step.body, change))
+            if isinstance(step, Repeat)
+            else step
+        )
+
+    return tuple(change(replace(x, steps=tuple(map(inside, x.steps)))) for x in routine)

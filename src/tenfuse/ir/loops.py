@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tenfuse.base.dtypes import Array, DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, minimum, size, walk
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, minimum, size, substitute, walk
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Load, Value
 from tenfuse.ir.memory import Block, MemoryPlan
@@ -47,7 +47,7 @@ class Across(Value):
     """An operation across the lanes of a vector. Only "reduce" gives a scalar."""
 
     dtype: DType
-    how: Literal["reduce", "scan", "reverse", "splat_last", "broadcast"]
+    how: Literal["reduce", "scan", "reverse", "splat_last"]
     combiner: Op | None
     operand: Value
     lane: Var
@@ -222,6 +222,15 @@ class TransposeBlock:
 
 
 @dataclass(frozen=True)
+class Call:
+    """Calls a C function that writes from `target` on. A place is passed as its address."""
+
+    function: str
+    target: Load
+    operands: tuple[Load | Index, ...]
+
+
+@dataclass(frozen=True)
 class Barrier:
     """The work-group's threads meet. It orders scratch, and with `buffers` the parameters too."""
 
@@ -230,7 +239,7 @@ class Barrier:
 
 
 Statement = (Define | Let | Assign | Store | Pointer | Prefetch | For | If | Once | Phase) | (
-    SortRow | TransposeBlock | Barrier
+    SortRow | TransposeBlock | Call | Barrier
 )
 Body = tuple[Statement, ...]
 
@@ -278,6 +287,13 @@ class Kernel:
     scratch_bytes: Index = ZERO
     notes: tuple[str, ...] = ()  # how it is scheduled, for reports
     group: WorkGroup | None = None
+    routines: tuple[tuple[str, str], ...] = ()  # the name and the C of each that it calls
+
+    def in_sizes(self, size: Index) -> Index:
+        """`size` without the definitions of `setup`, which only the kernel knows."""
+        for define in reversed(self.setup):
+            size = substitute(size, {define.var: define.index})
+        return size
 
     @property
     def scratch_copies(self) -> Index:
@@ -374,6 +390,8 @@ def expressions(statement: Statement) -> list[Node]:
         return [ONE if statement.var.extent is None else statement.var.extent]
     if isinstance(statement, Define | Let):
         return [statement.index if isinstance(statement, Define) else statement.value]
+    if isinstance(statement, Call):
+        return [statement.target, *statement.operands]
     return [part for part in vars(statement).values() if isinstance(part, Node)]
 
 
@@ -384,7 +402,7 @@ def touched(statement: Statement) -> set[str]:
 
 def written(statement: Statement) -> set[str]:
     match statement:
-        case Store(place) | SortRow(place) | TransposeBlock(place):
+        case Store(place) | SortRow(place) | TransposeBlock(place) | Call(_, place):
             return {place.buffer}
         case _:
             return set()

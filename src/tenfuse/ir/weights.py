@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,10 @@ class Weight:
     load: Load
     offset: int
     strides: dict[Var, int]
+
+    @property
+    def size(self) -> int:
+        return math.prod(extent(axis).value or 0 for axis in self.strides)
 
     def array(self, constants: Mapping[str, Array], axes: Sequence[Var]) -> Array:
         runs = [(extent(axis).value or 0, self.strides[axis]) for axis in axes]

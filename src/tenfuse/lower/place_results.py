@@ -71,7 +71,7 @@ def place_results(program: Stages, options: Options) -> Stages:
 
 
 def _slices(stage: Stage) -> tuple[Var, list[_Slice]] | None:
-    """For a map that chooses by position along one axis, what fills each stretch of it."""
+    """For a map that chooses by position along one axis, what fills each range of it."""
     if not isinstance(stage.kind, Map):
         return None
     for axis in stage.axes:

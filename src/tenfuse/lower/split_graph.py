@@ -17,12 +17,15 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import ZERO, Index, Shape
 from tenfuse.ir import control, flow
 from tenfuse.ir import graph as g
+from tenfuse.ir.memory import Block
 from tenfuse.ir.signature import Check, Port, Signature
 
 _TOO_LARGE = "a size that the model computes calls for more bytes than any machine has"
 
 
 def split_graph(graph: g.Graph) -> flow.Flow:
+    if not any(isinstance(node.primitive, g.Control) for node in graph.nodes):
+        return flow.straight(graph.signature, graph)
     signature, program = graph.signature, _Program(graph.signature)
     inputs = [next(program.values) for _ in signature.inputs]
     outputs = {n: next(program.values) for n in range(len(signature.outputs))}
@@ -102,7 +105,7 @@ class _Splitter:
             steps += [cut] if cut else []
         own = {value: size for value, size in self.sizes.items() if value not in placed}
         checks = (*graph.signature.checks, *self._limits())
-        self.routine = _in_stretches(steps, own, set(targets.values()), checks)
+        self.routine = _in_segments(steps, own, set(targets.values()), checks)
 
     def _limits(self) -> list[Check]:
         """Even a tensor that is never stored must have indices that fit 64 bits."""
@@ -290,39 +293,36 @@ def _carried_in_use(loop: control.Loop, wanted: set[int]) -> list[int]:
         wanted |= more
 
 
-def _in_stretches(
+def _in_segments(
     steps: Sequence[tuple[flow.Step, Sequence[int]]],
     sizes: Mapping[int, Index],
-    lasting: set[int],
+    results: set[int],
     checks: Sequence[Check],
 ) -> flow.Routine:
-    """Each check comes as early as its symbols allow. Values share slots by first fit."""
+    """Each check comes as early as its symbols allow. A value gets room where it is first used."""
     groups: list[list[int]] = [[]]
     for time, (step, _) in enumerate(steps):
         groups[-1].append(time)
         groups += [[]] if flow.defined(step) else []
     since = {x: n + 1 for n, xs in enumerate(groups[:-1]) for x in flow.defined(steps[xs[-1]][0])}
     last = {value: time for time, (_, values) in enumerate(steps) for value in values}
-    last |= dict.fromkeys(lasting, len(steps))
+    last |= dict.fromkeys(results, len(steps))
     waiting, routine = dict(sizes), []
 
-    def stretch_of(check: Check) -> int:
+    def segment_of(check: Check) -> int:
         variables = (var for size in (check.test, *check.details) for var in size.variables)
         return max((since.get(var, 0) for var in variables), default=0)
 
     for number, times in enumerate(groups):
-        slots: list[list[int]] = []
-        for time in times:
-            for value in steps[time][1]:
-                if waiting.pop(value, None) is not None:
-                    if (slot := next((x for x in slots if last[x[-1]] < time), None)) is None:
-                        slots.append(slot := [])
-                    slot.append(value)
+        own = [x for time in times for x in steps[time][1] if waiting.pop(x, None) is not None]
+        uses = [[x for x in steps[time][1] if x in own] for time in times]
+        uses.append([x for x in own if last[x] > times[-1]])
         routine.append(
-            flow.Stretch(
-                tuple(x for x in checks if stretch_of(x) == number and x.test.value != 1),
-                tuple(flow.Slot(tuple((value, sizes[value]) for value in x)) for x in slots),
+            flow.Segment(
+                tuple(x for x in checks if segment_of(x) == number and x.test.value != 1),
                 tuple(steps[time][0] for time in times),
+                tuple(Block(str(x), sizes[x]) for x in own),
+                tuple(frozenset(map(str, values)) for values in uses),
             )
         )
     return tuple(routine)

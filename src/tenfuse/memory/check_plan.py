@@ -13,9 +13,8 @@ from operator import or_
 from typing import NamedTuple, assert_never
 
 from tenfuse.base.dtypes import ALIGNMENT
-from tenfuse.expr import substitute
 from tenfuse.ir.loops import Kernel, Loops
-from tenfuse.ir.memory import Block
+from tenfuse.ir.memory import Block, MemoryPlan
 from tenfuse.ir.signature import BrokenIR, expect
 from tenfuse.memory.arrangement import Sizes, arrangement_height, arrangement_offsets
 from tenfuse.memory.arrangement import evaluate_sizes as evaluate
@@ -30,9 +29,15 @@ def check_plan(loops: Loops, samples: Sequence[Sizes]) -> None:
     for kernel in loops.kernels:
         _check_kernel(kernel, samples)
     steps = launch_steps(loops.launches, frozenset(block.name for block in loops.blocks))
+    check_blocks(steps, loops.blocks, loops.plan, samples)
+
+
+def check_blocks(
+    steps: Steps, blocks: Sequence[Block], plan: MemoryPlan, samples: Sequence[Sizes]
+) -> None:
     for sizes in samples:
-        extents = _block_sizes(loops.blocks, sizes)
-        for slots in loops.plan.arrangements:
+        extents = _block_sizes(blocks, sizes)
+        for slots in plan.arrangements:
             offsets, height = arrangement_offsets(slots, sizes), arrangement_height(slots, sizes)
             check_offsets(steps, extents, offsets, height)
 
@@ -78,9 +83,7 @@ def _check_kernel(kernel: Kernel, samples: Sequence[Sizes]) -> None:
     steps = kernel_steps(kernel)
     names = [block.name for block in kernel.scratch]
     expect(set(kernel.offsets) == set(names), f"{kernel.name}: scratch has no offsets")
-    formulas = [block.size for block in kernel.scratch]
-    for define in reversed(kernel.setup):
-        formulas = [substitute(formula, {define.var: define.index}) for formula in formulas]
+    formulas = [kernel.in_sizes(block.size) for block in kernel.scratch]
     is_fixed = all(x.value is not None for x in (*formulas, *kernel.offsets.values()))
     for sizes in samples[:1] if is_fixed else samples:
         extents = [formula.evaluate(sizes) for formula in formulas]

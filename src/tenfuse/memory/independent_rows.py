@@ -24,10 +24,10 @@ from tenfuse.ir.stages import (
     output_buffer,
 )
 from tenfuse.runtime.artifact import Slicing
-from tenfuse.system.target import MIB, Target
+from tenfuse.system.target import MIB, Cpu
 
 
-def find_slicing(program: Stages, target: Target, threads: int) -> Slicing | None:
+def find_slicing(program: Stages, target: Cpu, threads: int) -> Slicing | None:
     signature = program.signature
     batch = next((port.shape[0].variable for port in signature.outputs if port.shape), None)
     if batch is None or not all(_leads(batch, port.shape) for port in signature.outputs):

@@ -1,4 +1,4 @@
-"""Give every block its bytes: in each kernel's scratch, then in the workspace.
+"""Give every block its bytes: in a kernel's scratch, in a part's workspace, and between parts.
 
     "none": each block apart    "color": one allocation for each color    "pack": byte offsets
 
@@ -11,14 +11,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tenfuse.expr import Var
+from tenfuse.ir.flow import Flow, Segment, with_segments
 from tenfuse.ir.loops import THREADS, Loops
 from tenfuse.ir.memory import Block
 from tenfuse.memory.arrangement import Sizes
-from tenfuse.memory.check_plan import check_plan
+from tenfuse.memory.check_plan import check_blocks, check_plan
+from tenfuse.memory.liveness import Step
 from tenfuse.memory.plan_scratch import plan_scratch, scratch_height
-from tenfuse.memory.plan_workspace import plan_workspace
+from tenfuse.memory.plan_workspace import plan_blocks, plan_workspace
 
-__all__ = ["plan_memory", "scratch_height"]
+__all__ = ["plan_flow", "plan_memory", "scratch_height"]
 
 _CHECKED_SAMPLES = 3
 _MOST_VARIED_SYMBOLS = 4
@@ -29,6 +31,20 @@ def plan_memory(loops: Loops, mode: str, threads: int) -> Loops:
     loops = plan_workspace(_with_scratch(loops, mode, samples[0]), mode, samples)
     check_plan(loops, samples[:_CHECKED_SAMPLES])
     return loops
+
+
+def plan_flow(flow: Flow, mode: str) -> Flow:
+    samples = sample_sizes(flow.signature.typical, 1)
+
+    def planned(segment: Segment) -> Segment:
+        if not segment.blocks:
+            return segment
+        steps = [Step(uses) for uses in segment.uses]
+        plan = plan_blocks(steps, segment.blocks, mode, samples)
+        check_blocks(steps, segment.blocks, plan, samples[:_CHECKED_SAMPLES])
+        return replace(segment, plan=plan)
+
+    return replace(flow, main=with_segments(flow.main, planned))
 
 
 def sample_sizes(typical: Sizes, threads: int) -> list[Sizes]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tenfuse.base.dtypes import ALIGNMENT
-from tenfuse.expr import Index, less, minimum, round_up, select, substitute
+from tenfuse.expr import less, minimum, round_up, select
 from tenfuse.expr.node import remembered
 from tenfuse.ir.loops import Kernel
 from tenfuse.memory.arrangement import Sizes, evaluate_sizes, formulas, generalize, stack
@@ -25,7 +25,7 @@ def plan_scratch(kernel: Kernel, mode: str, typical: Sizes) -> Kernel:
     """Blocks that nothing touches are removed."""
     live = liveness(kernel_steps(kernel))
     blocks = {block.name: block for block in kernel.scratch}
-    sizes = [round_up(_in_sizes(blocks[name].size, kernel), ALIGNMENT) for name in live.names]
+    sizes = [round_up(kernel.in_sizes(blocks[name].size), ALIGNMENT) for name in live.names]
     placer = Placer(live, [blocks[name].space for name in live.names])
     groups, placement = _solve(placer, evaluate_sizes(sizes, typical), mode)
     offsets, tops = formulas(stack(groups, live.names, sizes))
@@ -73,10 +73,3 @@ def _solve(
 
 def _stack_height(groups: list[list[int]], sizes: Sequence[int]) -> int:
     return sum(max([sizes[block] for block in blocks]) for blocks in groups)
-
-
-def _in_sizes(size: Index, kernel: Kernel) -> Index:
-    """The host needs the height, and does not know the kernel's own definitions."""
-    for define in reversed(kernel.setup):
-        size = substitute(size, {define.var: define.index})
-    return size

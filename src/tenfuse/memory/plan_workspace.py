@@ -23,7 +23,7 @@ from tenfuse.memory.arrangement import (
 )
 from tenfuse.memory.color_blocks import color_blocks, color_from_lists
 from tenfuse.memory.compare_sizes import covers
-from tenfuse.memory.liveness import liveness
+from tenfuse.memory.liveness import Steps, liveness
 from tenfuse.memory.order_launches import order_launches
 from tenfuse.memory.place_blocks import Placer
 from tenfuse.memory.steps import launch_steps
@@ -38,28 +38,45 @@ _LEAST_SOLVED = 3
 
 def plan_workspace(loops: Loops, mode: str, samples: Sequence[Sizes]) -> Loops:
     """The first sample is the typical one. Blocks that no launch touches are removed."""
-    problem = _Problem(loops.launches, loops.blocks)
-    if mode == "none":
-        plan = MemoryPlan((problem.stacked([[block] for block in range(len(problem.names))]),))
-    elif mode == "color":
-        plan = MemoryPlan((problem.colored(),))
-    else:
+    problem = _Problem.of(loops.launches, loops.blocks)
+    if mode == "pack":
         problem, plan = _pack_in_best_order(problem, samples)
+    else:
+        plan = problem.solved(mode, samples)
     return replace(loops, launches=problem.launches, blocks=problem.blocks, plan=plan)
 
 
-class _Problem:
-    """The workspace for one order of the launches."""
+def plan_blocks(
+    steps: Steps, blocks: Sequence[Block], mode: str, samples: Sequence[Sizes]
+) -> MemoryPlan:
+    """For steps whose order is fixed."""
+    return _Problem(steps, blocks).solved(mode, samples)
 
-    def __init__(self, launches: tuple[Launch, ...], blocks: Sequence[Block]) -> None:
+
+class _Problem:
+    """The blocks of one order of steps, which may be those of `launches`."""
+
+    def __init__(
+        self, steps: Steps, blocks: Sequence[Block], launches: tuple[Launch, ...] = ()
+    ) -> None:
         by_name = {block.name: block for block in blocks}
-        live = liveness(launch_steps(launches, frozenset(by_name)))
+        live = liveness(steps)
         aligned = {size: round_up(size, ALIGNMENT) for size in {block.size for block in blocks}}
         self.launches = launches
         self.names = live.names
         self.blocks = tuple(by_name[name] for name in live.names)
         self.sizes = [aligned[block.size] for block in self.blocks]
         self.placer = Placer(live, [block.space for block in self.blocks])
+
+    @staticmethod
+    def of(launches: tuple[Launch, ...], blocks: Sequence[Block]) -> _Problem:
+        return _Problem(launch_steps(launches, frozenset(x.name for x in blocks)), blocks, launches)
+
+    def solved(self, mode: str, samples: Sequence[Sizes]) -> MemoryPlan:
+        if mode == "none":
+            return MemoryPlan((self.stacked([[block] for block in range(len(self.names))]),))
+        colored = self.colored()
+        return MemoryPlan((colored,)) if mode == "color" else self.packed(samples, colored)
 
     def stacked(self, groups: Sequence[Sequence[int]]) -> Arrangement:
         return stack(groups, self.names, self.sizes)
@@ -114,7 +131,7 @@ def _pack_in_best_order(given: _Problem, samples: Sequence[Sizes]) -> tuple[_Pro
     """The given order suits the caches, so another must have a clearly lower peak."""
     typical = samples[0]
     sizes = dict(zip(given.names, evaluate_sizes(given.sizes, typical), strict=True))
-    others = [_Problem(order, given.blocks) for order in order_launches(given.launches, sizes)]
+    others = [_Problem.of(order, given.blocks) for order in order_launches(given.launches, sizes)]
     colored = given.colored()
     plan = given.packed(samples, colored)
     for other in sorted(others, key=lambda problem: problem.bound(typical)):

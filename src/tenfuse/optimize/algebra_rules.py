@@ -12,7 +12,7 @@ import numpy as np
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op, operators
 from tenfuse.ir import graph as g
-from tenfuse.optimize.rewriting import Rewriter, op_of
+from tenfuse.ir.rewriting import Rewriter, op_of
 
 _LARGEST_POWER = 4
 

@@ -17,7 +17,7 @@ from tenfuse.base.dtypes import Array
 from tenfuse.expr import Op, product
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import compact
-from tenfuse.optimize.rewriting import Rewriter, op_of
+from tenfuse.ir.rewriting import Rewriter, op_of
 
 # Within this factor of 1, a scale cannot take a usual weight or sum out of float32's range.
 _TAME = 2.0**24

@@ -15,7 +15,7 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Op, as_index
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.ir import graph as g
-from tenfuse.optimize.rewriting import Rewriter, op_of
+from tenfuse.ir.rewriting import Rewriter, op_of
 
 Bounds = tuple[Index, Index]
 

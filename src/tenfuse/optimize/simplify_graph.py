@@ -9,9 +9,9 @@ weights, operators that do work are never merged: that is for fusion.
 from __future__ import annotations
 
 from tenfuse.ir.graph import Graph
+from tenfuse.ir.rewriting import Rewriter, Rule
 from tenfuse.optimize import algebra_rules, channel_rules, ranges, view_rules
 from tenfuse.optimize.fold_constants import fold_constants
-from tenfuse.optimize.rewriting import Rewriter, Rule
 
 _RULES: tuple[Rule, ...] = (
     view_rules.drop_idle_view,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tenfuse.expr import ONE, ZERO, Shape, at_most, product
 from tenfuse.ir import graph as g
+from tenfuse.ir.rewriting import Rewriter
 from tenfuse.optimize import ranges
-from tenfuse.optimize.rewriting import Rewriter
 
 
 def drop_idle_view(_: Rewriter, node: g.Node) -> g.Node | None:

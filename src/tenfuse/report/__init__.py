@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from tenfuse.report.at_shapes import figures_at
 from tenfuse.report.figures import Figures
-from tenfuse.report.flow_figures import flow_figures
 from tenfuse.report.page import report_page
 from tenfuse.report.tables import launch_table
 
 if TYPE_CHECKING:
-    from tenfuse.pipeline import Compiled
+    from tenfuse.report.compiled import Compiled
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -41,8 +40,7 @@ class Report(Figures):
 
 
 def report_at(description: Mapping[str, Any], shapes: Shapes, threads: int) -> Report:
-    figures = flow_figures if "parts" in description else figures_at
-    return Report(**vars(figures(description, shapes, threads)), _code=description["code"])
+    return Report(**vars(figures_at(description, shapes, threads)), _code=description["code"])
 
 
 def timed(report: Report, seconds_per_launch: Sequence[float]) -> Report:

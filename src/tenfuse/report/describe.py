@@ -6,24 +6,22 @@ A size is the number of a row in "formulas". `figures_at` is the reader.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from tenfuse import expr
 from tenfuse.fusion.boundaries import boundaries
+from tenfuse.ir import flow as f
 from tenfuse.ir.loops import THREADS, Loops
+from tenfuse.ir.memory import Block, MemoryPlan
 from tenfuse.ir.signature import Signature, Source
-from tenfuse.ir.stages import Stage
+from tenfuse.ir.stages import Stage, extent
 from tenfuse.memory.steps import launch_steps
-from tenfuse.report.describe_flow import describe_flow
+from tenfuse.report.compiled import Compiled, Part
 from tenfuse.report.figures import Boundary
 from tenfuse.report.formulas import Formulas, Row
 from tenfuse.report.work import flops, traffic_bytes
-
-if TYPE_CHECKING:
-    from tenfuse.pipeline import Compiled
-
 
 _known: WeakKeyDictionary[Compiled, dict[str, Any]] = WeakKeyDictionary()
 
@@ -35,9 +33,87 @@ def describe(compiled: Compiled) -> dict[str, Any]:
 
 
 def _describe(compiled: Compiled) -> dict[str, Any]:
-    if compiled.flow:
-        return describe_flow(compiled, _leaves(compiled.flow.signature), _describe)
-    program, loops = compiled.program, compiled.loops
+    flow = _Flow(compiled)
+    main, parts = flow.routine(compiled.linked.flow.main), []
+    for part, loops in zip(compiled.parts, compiled.linked.parts, strict=True):
+        inputs = {x.name: list(map(flow.formulas.add, x.shape)) for x in loops.signature.inputs}
+        target = compiled.artifact.device.kind if compiled.artifact.device else "cpu"
+        parts.append(_part(replace(part, loops=loops)) | {"inputs": inputs, "target": target})
+    return {
+        "formulas": flow.formulas.rows,
+        "main": main,
+        "parts": parts,
+        "code": dict(compiled.code.kernels),
+        "planned_at_run_time": flow.first_late_part,
+        "computed_sizes": {
+            x.label: x.most for x in flow.computed.values() if x.var in flow.planned
+        },
+    }
+
+
+class _Flow:
+    """Goes through the routines in the order of their launches."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        self.parts, self.signature = compiled.linked.parts, compiled.linked.signature
+        self.computed = {x.var: x for x in self.signature.symbols if x.computed}
+        largest = {var: ["sum", [x.most or 0]] for var, x in self.computed.items()}
+        self.formulas = Formulas(_leaves(self.signature) | largest)
+        self.planned: set[expr.Var] = set()  # the computed sizes that a plan so far depends on
+        self.first_late_part: int | None = None
+        self._launches = 0
+
+    def routine(self, routine: f.Routine) -> list[dict[str, Any]]:
+        """A value that outlives its segment has no "last" launch, and ends with the routine."""
+        items: list[dict[str, Any]] = []
+        for segment in routine:
+            self._note(segment.blocks)
+            items += [values := dict[str, Any]()] if segment.plan else []
+            starts = [self._launches]
+            for step in segment.steps:
+                items += [] if isinstance(step, f.Read) else [self._step(step)]
+                starts.append(self._launches)
+            if segment.plan:
+                values |= self._values(segment, segment.plan, starts)
+        return items
+
+    def _values(self, segment: f.Segment, plan: MemoryPlan, starts: list[int]) -> dict[str, Any]:
+        blocks = []
+        for block in segment.blocks:
+            first, *_, last = [n for n, uses in enumerate(segment.uses) if block.name in uses] * 2
+            end = {"last": starts[last + 1] - 1} if last < len(segment.steps) else {}
+            blocks.append({"size": self.formulas.add(block.size), "first": starts[first], **end})
+        arrangements = _arrangements(plan, segment.blocks, self.formulas)
+        height = self.formulas.height(arrangements)
+        return {"slot": [height], "blocks": blocks, "arrangements": arrangements}
+
+    def _step(self, step: f.Run | f.Choose | f.Repeat) -> dict[str, Any]:
+        if isinstance(step, f.Run):
+            self._note(self.parts[step.part].blocks)
+            self._launches += len(self.parts[step.part].launches)
+            if self.planned and self.first_late_part is None:
+                self.first_late_part = step.part
+            return {"part": step.part}
+        routines, repeats = list(map(self.routine, f.routines(step))), isinstance(step, f.Repeat)
+        if isinstance(step, f.Repeat) and step.copy:
+            routines.append([self._step(step.copy)])
+        source = step.source is not None and self.signature.sources[step.source]
+        owner = f"{source.kind} {source.name!r}" if source else "the program"
+        return {
+            "routines": routines,
+            "stays": bool(f.defined(step)),
+            "stacked": repeats and bool(f.defined(step)),
+            "what": f"are {'the loop' if repeats else 'the two arms'} of {owner}",
+        }
+
+    def _note(self, blocks: Sequence[Block]) -> None:
+        self.planned.update(
+            x for block in blocks for x in block.size.variables if x in self.computed
+        )
+
+
+def _part(part: Part) -> dict[str, Any]:
+    program, loops = part.program, part.loops
     formulas = Formulas(_leaves(program.signature))
     groups = [[program.stages[n] for n in sorted(launch.stages)] for launch in loops.launches]
     computing = {stage.source for stage in program.stages}
@@ -53,17 +129,16 @@ def _describe(compiled: Compiled) -> dict[str, Any]:
                 "op_kinds": [source.kind for source in sources],
                 "notes": list(launch.kernel.notes),
                 "scratch_bytes": formulas.add(launch.kernel.scratch_bytes),
+                "tiles": formulas.add(launch.kernel.in_sizes(extent(launch.kernel.tile))),
                 "traffic_bytes": formulas.add(traffic),
                 "flops": formulas.add(expr.total(map(flops, stages))),
             }
         )
-    memory = _memory(loops, _block_labels(compiled), formulas)
+    memory = _memory(loops, _block_labels(part), formulas)
     return {
-        "target": compiled.artifact.device.kind if compiled.artifact.device else "cpu",
         "formulas": formulas.rows,
         "launches": launches,
-        "boundaries": [asdict(boundary) for boundary in _boundaries(compiled)],
-        "code": dict(compiled.code.kernels),
+        "boundaries": [asdict(boundary) for boundary in _boundaries(part)],
         **memory,
     }
 
@@ -92,12 +167,12 @@ def _operator(signature: Signature, stage: Stage) -> str:
     return "a copy" if number is None else signature.sources[number].name
 
 
-def _block_labels(compiled: Compiled) -> dict[str, str]:
-    program = compiled.program
+def _block_labels(part: Part) -> dict[str, str]:
+    program = part.program
     labels = {
         program.home(stage).buffer: _operator(program.signature, stage) for stage in program.stages
     }
-    for launch in compiled.loops.launches:
+    for launch in part.loops.launches:
         if launch.scratch:
             labels[launch.scratch] = f"scratch of {launch.kernel.name}"
     return labels
@@ -131,26 +206,31 @@ def _memory(loops: Loops, labels: dict[str, str], formulas: Formulas) -> dict[st
             for block in loops.blocks
         ],
         "overwrites": [list(pair) for pair in overwrites.items()],
-        "arrangements": [
-            [
-                {
-                    "members": [number[name] for name in slot.members],
-                    "size": formulas.add(slot.size),
-                    "below": list(slot.below),
-                }
-                for slot in slots
-            ]
-            for slots in loops.plan.arrangements
-        ],
+        "arrangements": _arrangements(loops.plan, loops.blocks, formulas),
     }
 
 
-def _boundaries(compiled: Compiled) -> list[Boundary]:
+def _arrangements(plan: MemoryPlan, blocks: Sequence[Block], formulas: Formulas) -> list[Any]:
+    number = {block.name: position for position, block in enumerate(blocks)}
+    return [
+        [
+            {
+                "members": [number[name] for name in slot.members],
+                "size": formulas.add(slot.size),
+                "below": list(slot.below),
+            }
+            for slot in slots
+        ]
+        for slots in plan.arrangements
+    ]
+
+
+def _boundaries(part: Part) -> list[Boundary]:
     """Fusion numbers groups, but launches may be in another order, and a concat has none."""
-    program, scheduler, groups = compiled.program, compiled.scheduler, compiled.fusion.groups
+    program, scheduler, groups = part.program, part.scheduler, part.fusion.groups
     launch_of = {
         stage: position
-        for position, launch in enumerate(compiled.loops.launches)
+        for position, launch in enumerate(part.loops.launches)
         for stage in launch.stages
     }
 
@@ -158,11 +238,11 @@ def _boundaries(compiled: Compiled) -> list[Boundary]:
         if stage in launch_of:
             yield stage
         else:
-            for part in program.stages[stage].reads:
-                yield from writers(program.position[part]) if part in program.position else ()
+            for piece in program.stages[stage].reads:
+                yield from writers(program.position[piece]) if piece in program.position else ()
 
     found: dict[tuple[int, int], Boundary] = {}
-    for between in boundaries(program, scheduler, scheduler.options, compiled.fusion):
+    for between in boundaries(program, scheduler, scheduler.options, part.fusion):
         crossings = (
             (writer, reader)
             for stage in sorted(groups[between.producer])

@@ -21,6 +21,8 @@ class Launch:
     flops: int
     notes: list[str]
     seconds: float | None = None
+    tiles: int | None = None  # for the threads to share. A file of format 1 may not say
+    live_bytes: int = 0  # alive during it, counted as for the lower bound
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from tenfuse.expr import Index, walk
@@ -32,6 +33,23 @@ class Formulas:
                     self._numbers[node] = len(self.rows)
                     self.rows.append(self._row(node))
         return self._numbers[size]
+
+    def height(self, arrangements: Sequence[Sequence[Mapping[str, Any]]]) -> int:
+        """The row that holds the height of the lowest."""
+
+        def row(*parts: Any) -> int:
+            self.rows.append(list(parts))
+            return len(self.rows) - 1
+
+        heights = []
+        for slots in arrangements:
+            tops: list[int] = []
+            for slot in slots:
+                below = [tops[n] for n in slot["below"]]
+                bottom = [[1, reduce(partial(row, "max"), below)]] if below else []
+                tops.append(row("sum", [1, slot["size"]], *bottom))
+            heights.append(reduce(partial(row, "max"), tops))
+        return reduce(partial(row, "min"), heights)
 
     def _row(self, node: Node) -> Row:
         number = self._numbers.__getitem__

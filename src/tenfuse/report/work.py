@@ -12,7 +12,7 @@ from tenfuse import expr
 from tenfuse.expr import Index, Op, Var
 from tenfuse.expr.value import Apply, Load
 from tenfuse.ir.stages import Join, Map, Reduce, Scan, Stage, Stages, extent
-from tenfuse.schedule.nests import choosing_axes
+from tenfuse.kernel.nests import choosing_axes
 
 
 def traffic_bytes(program: Stages, launches: Sequence[Sequence[Stage]]) -> list[Index]:

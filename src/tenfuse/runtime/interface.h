@@ -18,7 +18,7 @@ struct tf_call {
    * A negative result ends the call with that status. */
   int (*parallel_for)(tf_call *call, tf_task task, const void *arguments, int64_t count);
   /* Set by the model: the status so far, and the numbers that a fault's message shows. Until
-   * then, a model that branches or loops keeps the number of the launch, from 1, in detail[0]. */
+   * then, the model may keep the number of the launch, from 1, in detail[0]. */
   int64_t fault, detail[2];
 };
 

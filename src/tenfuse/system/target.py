@@ -16,6 +16,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
@@ -28,7 +29,7 @@ _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_A
 
 
 @dataclass(frozen=True)
-class Target:
+class Cpu:
     name: str
     lanes: int  # float32 values in one vector register
     registers: int
@@ -38,6 +39,10 @@ class Target:
     l3_bytes: int
     # Whether it adds vectors on units of their own, while it multiplies and adds at full rate.
     spare_adders: bool = field(default=False, kw_only=True)
+
+    @property
+    def host(self) -> Cpu:
+        return self
 
     @property
     def byte_dot(self) -> bool:
@@ -51,9 +56,8 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Gpu(Target):
-    """A device. The fields of `Target` describe the processor that runs its host program."""
-
+class Gpu:
+    host: Cpu  # which runs the host program
     kind: str  # "cuda" or "opencl"
     number: int  # among the devices of that kind
     architecture: str  # for CUDA, such as "sm_80"
@@ -62,18 +66,25 @@ class Gpu(Target):
     warp: int  # threads that can read each other's registers
     units: int  # multiprocessors
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A released pickle has the host's fields among the device's."""
+        vars(self).update(state, host=state.get("host") or named_target(state["name"]))
+
+
+Target = Cpu | Gpu
+
 
 _V4_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 # Best first. The caches are modest ones for each generation, since the machine is unknown.
 _TARGETS = {
     target.name: target
     for target in (
-        Target("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
-        Target("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
-        Target("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
-        Target("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
-        Target("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
-        Target("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
+        Cpu("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
+        Cpu("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
+        Cpu("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
+        Cpu("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
+        Cpu("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
+        Cpu("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
     )
 }
 _V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
@@ -88,7 +99,7 @@ _FEATURES = {
 }
 
 
-def named_target(name: str) -> Target:
+def named_target(name: str) -> Cpu:
     if name not in _TARGETS:
         raise InputError(f"there is no cpu {name!r}; choose one of {', '.join(_TARGETS)}")
     return _TARGETS[name]
@@ -125,7 +136,7 @@ def portable_targets() -> tuple[str, ...]:
     return ("armv8-a",) if "armv8-a" in runnable_targets() else ("x86-64-v3", "x86-64-v4")
 
 
-def baseline_target(name: str) -> Target:
+def baseline_target(name: str) -> Cpu:
     """The one that every processor of the same family can run."""
     return _TARGETS["x86-64" if name.startswith("x86") else "armv8-a"]
 
@@ -138,7 +149,7 @@ def foreign_machine(flags: Sequence[str]) -> str | None:
     return None
 
 
-def host_target() -> Target:
+def host_target() -> Cpu:
     """The best target here, or the lesser one in TENFUSE_CPU, with this machine's caches."""
     target = _TARGETS[usable_targets()[0]]
     caches = _cache_sizes(Path("/sys/devices/system/cpu/cpu0/cache"))

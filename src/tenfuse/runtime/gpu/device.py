@@ -150,7 +150,7 @@ def gpu_target(name: object) -> Gpu:
     except NoDevice:
         limits = device_class(kind).DEFAULT_LIMITS
     host = baseline_target(runnable_targets()[0])
-    return Gpu(**vars(host), kind=kind, number=number, **vars(limits))
+    return Gpu(host, kind, number, **vars(limits))
 
 
 def out_of_memory(device: str, cause: object) -> ResourceError:

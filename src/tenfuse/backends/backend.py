@@ -1,0 +1,45 @@
+"""What the pipeline asks of a kind of device.
+
+    scheduler = backend.scheduler(stages)     does a group fit one kernel, its cost, its loops
+    artifact, code = backend.build(linked)    its code
+
+The passes are those that only this kind needs, by the place in the pipeline where they run.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tenfuse.base.options import Options
+from tenfuse.host.artifacts import Code
+from tenfuse.ir.flow import Linked
+from tenfuse.ir.passes import Pass
+from tenfuse.ir.stages import Stages
+from tenfuse.kernel.scheduler import Scheduler
+from tenfuse.runtime.artifact import Artifact, Slicing
+from tenfuse.runtime.executable import Executable, Resources
+
+
+class Backend(ABC):
+    options: Options
+    graph_passes: Sequence[Pass] = ()  # before constants are folded
+    # Once layouts are chosen. Until they have run, no axis that a window slides along is split.
+    window_passes: Sequence[Pass] = ()
+    axis_passes: Sequence[Pass] = ()  # once axes are split for good
+    stage_passes: Sequence[Pass] = ()  # just before fusion
+    loop_passes: Sequence[Pass] = ()  # once memory is planned
+
+    @abstractmethod
+    def scheduler(self, program: Stages) -> Scheduler: ...
+
+    @abstractmethod
+    def build(self, program: Linked) -> tuple[Artifact, Code]: ...
+
+    @abstractmethod
+    def load(self, artifact: Artifact, resources: Resources) -> Executable | None:
+        """None if this machine cannot run it."""
+
+    def slicing(self, program: Stages) -> Slicing | None:
+        """Whether a large batch should run some rows at a time."""
+        return None

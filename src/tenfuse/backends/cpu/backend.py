@@ -1,0 +1,44 @@
+"""The answers of a processor with vector registers.
+
+CpuBackend(named_target("x86-64-v3"), Options())   ->   AVX2 code, for any number of threads
+"""
+
+from __future__ import annotations
+
+from tenfuse.backends.backend import Backend
+from tenfuse.backends.cpu.generate_c import generate_c
+from tenfuse.backends.cpu.multiply_bytes import multiply_bytes
+from tenfuse.backends.cpu.scheduler import CpuScheduler
+from tenfuse.backends.cpu.spread_groups import spread_groups
+from tenfuse.backends.cpu.winograd import winograd
+from tenfuse.base.options import Options
+from tenfuse.host.artifacts import Code, make_artifact
+from tenfuse.ir.flow import Linked
+from tenfuse.ir.stages import Stages
+from tenfuse.memory.independent_rows import find_slicing
+from tenfuse.runtime.artifact import Artifact, Slicing
+from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.system.target import Cpu, default_threads, runnable_targets
+
+
+class CpuBackend(Backend):
+    window_passes = ((winograd,),)
+    axis_passes = ((spread_groups,),)
+
+    def __init__(self, cpu: Cpu, options: Options) -> None:
+        self.cpu, self.options, self.threads = cpu, options, options.threads or default_threads()
+        self.graph_passes = [(multiply_bytes, cpu.dot_operand)] if cpu.byte_dot else []
+
+    def scheduler(self, program: Stages) -> CpuScheduler:
+        return CpuScheduler(program, self.cpu, self.options, self.threads)
+
+    def build(self, program: Linked) -> tuple[Artifact, Code]:
+        code = generate_c(program, self.cpu)
+        return make_artifact(program, code, self.cpu), code
+
+    def load(self, artifact: Artifact, resources: Resources) -> Executable | None:
+        return Executable(artifact, resources) if self.cpu.name in runnable_targets() else None
+
+    def slicing(self, program: Stages) -> Slicing | None:
+        packs = self.options.memory == "pack"
+        return find_slicing(program, self.cpu, self.threads) if packs else None

@@ -1,0 +1,239 @@
+"""The loops of each kind of nest, but for reductions in register tiles.
+
+m[i] = max over j of x[i, j]   ->   for i: partial maxima along the lanes, then across them
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
+from tenfuse.backends.cpu.emit.point import Point, stores_last
+from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
+from tenfuse.backends.cpu.emit.routines import multiply_panels, prepare_rows
+from tenfuse.backends.cpu.emit.spans import Span
+from tenfuse.backends.cpu.vector_nest import VectorNest
+from tenfuse.expr import ZERO, Index, Op, Var, constant, substitute
+from tenfuse.expr.operators import identity
+from tenfuse.expr.value import Load, Value, call, const, where
+from tenfuse.ir.loops import Across, Assign, Body, Let, SortRow, Statement, Store, TransposeBlock
+from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
+from tenfuse.kernel.nests import combine
+
+_SCALAR = Column({})
+
+
+def emit_nest(frame: Frame, nest: VectorNest) -> Body:
+    match nest.anchor and nest.anchor.kind:
+        case None:
+            return _transpose(frame, nest) if nest.transposes else _map(frame, nest)
+        case Reduce(combiner):
+            if nest.prepares:
+                return prepare_rows(frame, nest)
+            if nest.routine:
+                return multiply_panels(frame, nest)
+            if nest.register_tiled:
+                return RegisterTiles(frame, nest, combiner).emit()
+            return _reduce_along_lanes(frame, nest, combiner)
+        case Scan(axis=axis) as scan:
+            return (_scan_along_lanes if axis is nest.lane else _scan_across_lanes)(
+                frame, nest, scan
+            )
+        case Scatter(combiner):
+            return _scatter(frame, nest, combiner)
+        case Sort() as sort:
+            return _sort(frame, nest, sort)
+    raise AssertionError(nest.anchor)
+
+
+def _others(axes: tuple[Var, ...], *taken: Var | None) -> list[Var]:
+    return [axis for axis in axes if axis not in taken]
+
+
+def _map(frame: Frame, nest: VectorNest) -> Body:
+    whole = nest.row and frame.span(nest.row).length is extent(nest.row)
+    unrolled = nest.row if whole else None
+    rows = [{unrolled: constant(n)} for n in range(nest.rows)] if unrolled else [{}]
+
+    def step(at: Binding, column: Column) -> Body:
+        points = [Point(frame, nest, {**at, **row}, column) for row in rows]
+        fetched = dict.fromkeys(x for point in points for x in point.prefetches())
+        return *fetched, *stores_last(x for point in points for x in point.stores(nest.epilogue))
+
+    def line(at: Binding) -> Body:
+        return frame.sweep(nest.lane, 1, lambda columns: step(at, columns[0]))
+
+    return frame.loops(_others(nest.axes, nest.lane, unrolled), {}, line)
+
+
+def _transpose(frame: Frame, nest: VectorNest) -> Body:
+    """Whole squares in registers, and the two ragged edges as a plain map."""
+    (task,), row, lane, lanes = nest.epilogue, nest.row, nest.lane, frame.lanes
+    assert row and lane
+    rows, columns = frame.span(row), frame.span(lane)
+
+    def square(at: Binding, i: Index, j: Index) -> Body:
+        step = Var("step", None)
+
+        def corner(place: Value, down: Index, right: Index) -> Load:
+            start = {row: rows.start + i * lanes + down, lane: columns.start + j * lanes + right}
+            assert isinstance(place, Load)
+            found = Point(frame, nest, {**at, **start}, _SCALAR).memory(place)
+            assert isinstance(found, Load)
+            return found
+
+        target = corner(task.place or task.own, step.index, ZERO)
+        origin = corner(task.body, ZERO, step.index)
+        target_stride, origin_stride = target.index[0].stride(step), origin.index[0].stride(step)
+        assert target_stride is not None and origin_stride is not None
+        target, origin = (substitute(x, {step: ZERO}) for x in (target, origin))
+        return (TransposeBlock(target, target_stride, origin, origin_stride),)
+
+    def element(at: Binding, start: Index, length: Index) -> Body:
+        # The spans place the tile in scratch, so the edge is walked under another name.
+        edge = Var("edge", extent(lane))
+        frame.spans[edge] = Span(start, length, length)
+        return frame.sweep(
+            edge,
+            1,
+            lambda x: Point(frame, nest, at, replace(x[0], at={lane: x[0].at[edge]})).stores(
+                [task]
+            ),
+        )
+
+    def plane(at: Binding) -> Body:
+        down, right = rows.length // lanes, columns.length // lanes
+        body = frame.loop(row, down, lambda i: frame.loop(lane, right, lambda j: square(at, i, j)))
+        if columns.remainder(lanes) != 0:
+            rest = columns.start + right * lanes, columns.length - right * lanes
+            body += frame.loop(
+                row, down * lanes, lambda i: element({**at, row: rows.start + i}, *rest)
+            )
+        if rows.remainder(lanes) != 0:
+            first = rows.start + down * lanes
+            body += frame.loop(
+                row,
+                rows.length - down * lanes,
+                lambda i: element({**at, row: first + i}, columns.start, columns.length),
+            )
+        return body
+
+    return frame.loops(_others(nest.axes, row, lane), {}, plane)
+
+
+def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
+    anchor = nest.anchor
+    assert anchor
+    dtype = anchor.body.dtype
+
+    def result(at: Binding) -> Body:
+        partials = [frame.local("partial", dtype, True) for _ in range(nest.vectors)]
+
+        def step(at: Binding, columns: list[Column]) -> Body:
+            body: list[Statement] = []
+            for partial, column in zip(partials, columns, strict=False):
+                point = Point(frame, nest, at, column)
+                combined = where(column.live, combine(combiner, partial, point.term()), partial)
+                body += [
+                    *point.prefetches(),
+                    Assign(partial, combined),
+                    *point.stores(nest.prologue),
+                ]
+            return stores_last(body)
+
+        steps = frame.loops(
+            _others(nest.inner, nest.lane),
+            at,
+            lambda at: frame.sweep(nest.lane, nest.vectors, lambda x: step(at, x)),
+        )
+        joined = reduce(lambda a, b: call(combiner, a, b), list[Value](partials))
+        value: Value = Across(dtype, "reduce", combiner, joined, frame.lane)
+        if anchor.initial:
+            value = call(combiner, Point(frame, nest, at, _SCALAR).initial(), value)
+        total, empty = (
+            frame.local(anchor.name, dtype, False),
+            const(identity(combiner, dtype), dtype),
+        )
+        finish = Point(frame, nest, at, _SCALAR, total).stores([anchor, *nest.epilogue])
+        return (*(Let(partial, empty) for partial in partials), *steps, Let(total, value), *finish)
+
+    return frame.loops(nest.axes, {}, result)
+
+
+def _scan_along_lanes(frame: Frame, nest: VectorNest, scan: Scan) -> Body:
+    assert nest.anchor
+    dtype, axis, combiner = nest.anchor.body.dtype, scan.axis, scan.combiner
+
+    def row(at: Binding) -> Body:
+        carry = frame.local("carry", dtype, True)
+
+        def step(columns: list[Column]) -> Body:
+            column = replace(columns[0], at={axis: _directed(scan, columns[0].at[axis])})
+            own, result = frame.local("own", dtype, True), frame.local("scanned", dtype, True)
+            term = Point(frame, nest, at, column).term()
+            last = Across(dtype, "splat_last", None, own, frame.lane)
+            return (
+                *Point(frame, nest, at, column).prefetches(),
+                Let(own, Across(dtype, "scan", combiner, term, frame.lane)),
+                Let(result, call(combiner, carry, own)),
+                Assign(carry, call(combiner, carry, last)),
+                *Point(frame, nest, at, column, result).stores(nest.tasks),
+            )
+
+        return Let(carry, Point(frame, nest, at, _SCALAR).initial()), *frame.sweep(axis, 1, step)
+
+    return frame.loops(_others(nest.axes, axis), {}, row)
+
+
+def _scan_across_lanes(frame: Frame, nest: VectorNest, scan: Scan) -> Body:
+    assert nest.anchor
+    dtype = nest.anchor.body.dtype
+
+    def strip(at: Binding, columns: list[Column]) -> Body:
+        totals = [frame.local("total", dtype, nest.lane is not None) for _ in columns]
+
+        def step(i: Index) -> Body:
+            here, body = {**at, scan.axis: _directed(scan, i)}, []
+            for total, column in zip(totals, columns, strict=True):
+                term = Point(frame, nest, here, column).term()
+                body += [Assign(total, call(scan.combiner, total, term))]
+                body += Point(frame, nest, here, column, total).stores(nest.tasks)  # type: ignore[arg-type]
+            return tuple(body)
+
+        empty = Point(frame, nest, at, _SCALAR).initial()
+        return *(Let(total, empty) for total in totals), *frame.loop(
+            scan.axis, extent(scan.axis), step
+        )
+
+    outer = _others(nest.axes, scan.axis, nest.lane)
+    return frame.loops(
+        outer, {}, lambda at: frame.sweep(nest.lane, nest.vectors, lambda x: strip(at, x))
+    )
+
+
+def _directed(scan: Scan, position: Index) -> Index:
+    return extent(scan.axis) - 1 - position if scan.reverse else position
+
+
+def _scatter(frame: Frame, nest: VectorNest, combiner: Op | None) -> Body:
+    def update(at: Binding) -> Body:
+        point = Point(frame, nest, at, _SCALAR)
+        assert nest.anchor and nest.anchor.place
+        place, value = point.memory(nest.anchor.place), point.term()
+        if not isinstance(place, Load):
+            return ()
+        return (Store(place, call(combiner, place, value) if combiner else value),)
+
+    return frame.loops(nest.inner, {}, update)
+
+
+def _sort(frame: Frame, nest: VectorNest, sort: Sort) -> Body:
+    def row(at: Binding) -> Body:
+        point = Point(frame, nest, {**at, nest.inner[0]: ZERO}, _SCALAR)
+        assert nest.anchor and nest.anchor.place
+        order, keys = point.memory(nest.anchor.place), point.term()
+        assert isinstance(order, Load) and isinstance(keys, Load)
+        return (SortRow(order, keys, extent(nest.inner[0]), sort.descending, sort.wanted),)
+
+    return frame.loops(nest.axes, {}, row)

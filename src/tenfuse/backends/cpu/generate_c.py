@@ -1,0 +1,62 @@
+"""Gather the kernels and the host program into C files.
+
+3 kernels, one of which calls a routine   ->   kernels0.c, tf_pairs_4.c, host.c
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+from tenfuse.backends.cpu.prelude import prelude
+from tenfuse.backends.cpu.printer import KernelCode, print_kernel
+from tenfuse.host.artifacts import Code
+from tenfuse.host.program import HostProgram, header
+from tenfuse.ir.flow import Linked
+from tenfuse.runtime.artifact import interface_header
+from tenfuse.system.target import Cpu
+
+# Files compile in parallel, and each pays for the prelude, so a file should be worth that.
+_CHARACTERS_PER_FILE = 60_000
+_MOST_FILES = 8
+_READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
+  return __builtin_memcpy(to, from, bytes), 0;
+}
+"""
+
+
+def generate_c(program: Linked, cpu: Cpu) -> Code:
+    kernels = {x.name: print_kernel(x, own, cpu.lanes) for x, own in program.kernels.items()}
+    host = HostProgram(program)
+    count = sum(len(code.text) for code in kernels.values()) // _CHARACTERS_PER_FILE
+    shares: list[list[KernelCode]] = [
+        [] for _ in range(min(max(count + count % 2, 1), _MOST_FILES))
+    ]
+    for code in sorted(kernels.values(), key=lambda code: -len(code.text)):
+        min(shares, key=lambda share: sum(len(x.text) for x in share)).append(code)
+    sources = {f"kernels{number}.c": _file(share) for number, share in enumerate(shares) if share}
+    routines = dict(unit for kernel in program.kernels for unit in kernel.routines)
+    sources |= {f"{name}.c": f"{_file([])}\n{text}" for name, text in routines.items()}
+    sources["host.c"] = host.text + _READ
+    alone = {name: code.text for name, code in kernels.items()}
+    return Code(sources, alone, tuple(host.faults), host.open_outputs)
+
+
+def _file(kernels: Sequence[KernelCode]) -> str:
+    parts = [
+        interface_header(),
+        prelude(
+            {x for code in kernels for x in code.types}, {x for code in kernels for x in code.calls}
+        ),
+        header("launch.h"),
+        *sorted({x for code in kernels for x in code.declarations}),
+    ]
+    if sorts := {f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types}:
+        parts += [_header("sort.h"), *sorted(sorts)]
+    if zeros := max((code.zero_bytes for code in kernels), default=0):
+        parts.append(f"static char tf_zeros[{zeros}] __attribute__((aligned(64)));")
+    return "\n".join([*parts, *(code.text for code in kernels)])
+
+
+def _header(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

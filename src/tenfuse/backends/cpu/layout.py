@@ -1,0 +1,48 @@
+"""How a tensor lies in a tile's scratch.
+
+t[m, n], written with m on the lanes   ->   stored as [n, m], with m padded to whole vectors
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tenfuse.backends.cpu.vector_nest import VectorNest
+from tenfuse.base.dtypes import DType
+from tenfuse.expr import Var
+from tenfuse.kernel.region import Task
+
+
+@dataclass(frozen=True)
+class Layout:
+    """If `padded`, the last stored axis is a whole number of vectors.
+
+    Each element of rows that are `prepared` for a product is a record of its microkernel's.
+    """
+
+    dtype: DType
+    axes: tuple[Var, ...]
+    stored: tuple[Var, ...]
+    padded: bool
+    prepared: VectorNest | None = None
+
+    @staticmethod
+    def of(task: Task, nest: VectorNest) -> Layout:
+        if product := nest.prepares:
+            stored = sorted(task.axes, key=lambda axis: axis is product.row)
+            return Layout(DType.UINT8, task.axes, tuple(stored), False, product)
+        stored = sorted(task.axes, key=lambda axis: axis is nest.lane)
+        return Layout(task.body.dtype, task.axes, tuple(stored), nest.lane in task.axes)
+
+    def shape(self, length: Callable[[Var], Any], lanes: int) -> list[Any]:
+        """As numbers or as formulas, whichever `length` gives."""
+        shape = [length(axis) for axis in self.stored]
+        if self.padded:
+            shape[-1] = (shape[-1] + lanes - 1) // lanes * lanes
+        if self.prepared and self.prepared.routine:
+            depth = math.prod(map(length, self.prepared.inner))
+            shape.append(self.prepared.routine.row_bytes(depth))
+        return shape

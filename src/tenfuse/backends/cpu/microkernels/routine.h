@@ -1,0 +1,28 @@
+/* What routines share. Their tiles are inlined for each count of rows, so that loops over rows and
+ * vectors unroll and the accumulators stay in registers. */
+#define TF_WIDTH (TF_VECTORS * TF_LANES)
+#define TF_EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+
+/* Runs `tile(count, ...)`, with a constant count, for the `left` rows or the first `most` of them. */
+#define TF_CASE(count, most, tile, ...) \
+  case count: if (count < (most)) tile(count < (most) ? count : 1, __VA_ARGS__); break;
+#define TF_FOR_ROWS(left, most, tile, ...) \
+  switch ((left) < (most) ? (left) : 0) { \
+    case 0: tile(most, __VA_ARGS__); break; \
+    TF_CASE(1, most, tile, __VA_ARGS__) TF_CASE(2, most, tile, __VA_ARGS__) \
+    TF_CASE(3, most, tile, __VA_ARGS__) TF_CASE(4, most, tile, __VA_ARGS__) \
+    TF_CASE(5, most, tile, __VA_ARGS__) TF_CASE(6, most, tile, __VA_ARGS__) \
+    TF_CASE(7, most, tile, __VA_ARGS__) \
+  }
+
+/* Fetches the weights that come next, spread evenly over the steps that use the present ones. */
+typedef struct { const u8 *at; i64 lines, pace; } tf_ahead;
+
+TF_INLINE tf_ahead tf_plan_ahead(const void *from, i64 step_bytes, i64 row_blocks) {
+  const i64 share = (step_bytes + row_blocks - 1) / row_blocks, lines = (share + 63) / 64;
+  return (tf_ahead){from, lines, (share + lines - 1) / lines};
+}
+TF_INLINE void tf_fetch_ahead(tf_ahead *ahead) {
+  i64 left = ahead->lines;
+  do tf_prefetch(ahead->at), ahead->at += ahead->pace; while (--left);
+}

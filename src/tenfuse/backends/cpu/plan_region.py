@@ -1,0 +1,160 @@
+"""Try the few ways to run a region, and keep the one that the cost model likes best.
+
+    softmax(q @ k) @ v   ->   whole rows of scores, or blocks of keys; lanes along keys, or queries
+
+The ways differ in whether a reduced axis is streamed, and in whether every nest has one shared axis
+on its lanes. That suits a chain of products of two variable operands: all that lies between them
+then works down whole vectors, and only the small operands are transposed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tenfuse.backends.cpu.cost import Machine, cost
+from tenfuse.backends.cpu.plan import Plan
+from tenfuse.backends.cpu.tiling import choose_tiles, scratch_bytes
+from tenfuse.backends.cpu.vector_nest import VectorNest
+from tenfuse.backends.cpu.vectorize import Vectorizer
+from tenfuse.expr import Var
+from tenfuse.ir.stages import extent
+from tenfuse.kernel.nests import Nest, form_nests
+from tenfuse.kernel.refusals import ScratchTooLarge
+from tenfuse.kernel.region import Region
+from tenfuse.kernel.scheduler import Estimate
+from tenfuse.kernel.stream import Sections, streamings
+from tenfuse.system.target import Cpu
+
+_DEEP = 1024
+_MANY_TILES = 16
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: Cpu
+    machine: Machine
+    memory: str
+    scratch_limit: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan
+    scratch_bytes: int
+    cost: Estimate
+
+
+def _preference(choice: Choice) -> float:
+    return choice.cost.seconds * risk(choice)
+
+
+def plan_region(
+    region: Region, sizes: Mapping[Var, int], setting: Setting
+) -> Choice | ScratchTooLarge:
+    lengths = region.lengths_at(sizes)
+    refusals, choices = [], []
+    for copies in (True, False):
+        for draft in _drafts(region, lengths, setting.target, copies):
+            plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
+            if isinstance(plan, ScratchTooLarge):
+                refusals.append(plan)
+                continue
+            scratch = scratch_bytes(plan, lengths, setting.memory)
+            choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
+        best = min(choices, key=_preference, default=None)
+        if best and not (copies and _is_cramped_by_copies(best, setting)):
+            return best
+    return min(refusals, key=lambda refusal: refusal.needed)
+
+
+def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
+    copied = choice.plan.layouts.keys() - {task.name for task in choice.plan.region.tasks}
+    return bool(copied) and choice.scratch_bytes > setting.scratch_limit * 0.9
+
+
+def risk(choice: Choice) -> float:
+    """A factor on the time, for scratch that grows with free sizes and so will leave the cache.
+
+    Few tiles that each hold whole images are worst: they will not share out among threads either.
+    """
+    plan = choice.plan
+    growing = (
+        {size for axis in layout.axes if axis not in plan.cuts for size in extent(axis).variables}
+        for layout in plan.layouts.values()
+    )
+    sizes = max(map(len, growing), default=0)
+    return 1 + 0.25 * (sizes**2 if choice.cost.tiles < _MANY_TILES else min(sizes, 1))
+
+
+def _drafts(
+    region: Region, lengths: Mapping[Var, int], target: Cpu, copies: bool
+) -> Iterator[Plan]:
+    products = [task for task in region.tasks if task.factors]
+    forced: list[Var | None] = [None]
+    variable = [x for x in products if not any(y.buffer in region.weights for y in x.loads)]
+    if copies and variable and len(region.tasks) > 1:
+        one_sided = (
+            axis
+            for axis in region.shared
+            if all(sum(axis in factor.variables for factor in x.factors) == 1 for x in variable)
+        )
+        forced += sorted(one_sided, key=lambda axis: -lengths[axis])[:1]
+    plain = _nests(Sections(region.tasks), not products)
+    stored = {axis for task in region.tasks if task.name in plain[1] for axis in task.axes}
+    # Block by block, the copy of a matrix's panel stays small however deep the product is.
+    deep = (
+        x for task in variable for x in task.inner if lengths[x] > _DEEP or extent(x).value is None
+    )
+    streamed = streamings(region, stored.union(deep) if copies else stored)
+    for sections in (Sections(region.tasks), *streamed):
+        nests, kept = _nests(sections, not products) if sections.axis else plain
+        for lane in forced:
+            vectorizer = Vectorizer(region, target, lengths, kept, lane, copies, sections.axis)
+            yield _vectorized(sections, nests, vectorizer, lengths)
+
+
+def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:
+    """The nests of each section, and the tensors that pass between them."""
+    parts = sections.before, sections.loop, sections.after
+    nests = [form_nests(tasks, siblings=siblings) for tasks in parts]
+    read = {load.buffer for part in nests for nest in part for load in nest.loads}
+    return nests, frozenset(task.name for tasks in parts for task in tasks if task.name in read)
+
+
+def _vectorized(
+    sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer, lengths: Mapping[Var, int]
+) -> Plan:
+    # A running value takes its layout from the loop, not from the nest that clears it.
+    running = {task.name for task in sections.loop}
+    clearing = [nest for nest in nests[0] if nest.tasks[-1].name in running]
+    before = [x for nest in nests[0] if nest not in clearing for x in vectorizer.vectorize(nest)]
+    loop = [x for nest in nests[1] for x in vectorizer.vectorize(nest)]
+    after = [x for nest in nests[2] for x in vectorizer.vectorize(nest)]
+    before += [nest for nest in loop if _is_invariant_copy(nest, sections.axis, running)]
+    loop = [nest for nest in loop if nest not in before]
+    for nest in clearing:
+        layout = vectorizer.layouts[nest.tasks[-1].name]
+        before.append(
+            VectorNest.of(nest, layout.stored[-1] if layout.stored else None, cycles=(0, 1))
+        )
+    read = {load.buffer for nest in (*before, *loop, *after) for load in nest.loads}
+    layouts = {name: layout for name, layout in vectorizer.layouts.items() if name in read}
+    region, target, forced = vectorizer.region, vectorizer.target, vectorizer.forced
+    return Plan(
+        region,
+        target,
+        tuple(before),
+        sections.axis,
+        tuple(loop),
+        tuple(after),
+        layouts,
+        forced,
+        lengths,
+        sections.bounds,
+    )
+
+
+def _is_invariant_copy(nest: Nest, axis: Var | None, running: set[str]) -> bool:
+    names = {task.name for task in nest.tasks} | {load.buffer for load in nest.loads}
+    return axis not in nest.axes and names.isdisjoint(running)

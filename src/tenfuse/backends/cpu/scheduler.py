@@ -1,0 +1,71 @@
+"""Plans and prices a group for a processor, and makes its kernel.
+
+    a = x @ w;  y = relu(a)   ->   tiles of 128 x 64, 6 x 64 in registers, 21 microseconds
+
+A kernel's modelled time is that at the typical sizes, plus that of a few calls with every free size
+at 1, since one kernel serves both.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+from tenfuse import expr
+from tenfuse.backends.cpu.cost import Machine, cost
+from tenfuse.backends.cpu.emit.kernel import Variant, emit_kernel
+from tenfuse.backends.cpu.microkernels import microkernels_for
+from tenfuse.backends.cpu.plan_region import Choice, Setting, plan_region, risk
+from tenfuse.base.options import Options
+from tenfuse.ir.stages import Stage, Stages, extent
+from tenfuse.kernel.refusals import Refusal, ScratchTooLarge, UnboundedRegion
+from tenfuse.kernel.region import Region
+from tenfuse.kernel.scheduler import Estimate, Kernels, Scheduler, Wiring
+from tenfuse.system.target import Cpu
+
+_LARGEST_SHARE = 4
+# With fewer than this on the lanes that a plan forces, another plan takes over.
+_FEW = 4
+
+
+class CpuScheduler(Scheduler):
+    def __init__(self, program: Stages, cpu: Cpu, options: Options, threads: int) -> None:
+        super().__init__(program, cpu, options, threads)
+        limit = cpu.l2_bytes // 2 if options.scratch_limit is None else options.scratch_limit
+        machine = Machine(threads, sum(array.nbytes for array in program.constants.values()))
+        self.setting = Setting(cpu, machine, options.memory, limit)
+
+    def microkernels(self, stage: Stage) -> tuple[Hashable, ...]:
+        return microkernels_for(stage, self.program, self.setting.target)
+
+    def plan(self, region: Region, wiring: Wiring) -> tuple[Choice, Estimate] | Refusal:
+        typical = self.program.signature.typical
+        choice = plan_region(region, typical, self.setting)
+        if isinstance(choice, ScratchTooLarge) and wiring.alone:  # it must run, whatever it needs
+            roomy = replace(self.setting, scratch_limit=choice.needed)
+            choice = plan_region(region, typical, roomy)
+        if isinstance(choice, ScratchTooLarge):
+            return choice if region.shared else UnboundedRegion()
+        seconds = choice.cost.seconds * risk(choice)
+        if share := min(math.sqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
+            lengths = region.lengths_at(dict.fromkeys(typical, 1))
+            machine = self.setting.machine
+            seconds += share * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds
+        return choice, replace(choice.cost, seconds=seconds)
+
+    def kernels(self, name: str, wiring: Wiring) -> Kernels:
+        return [emit_kernel(name, self._variants(wiring))]
+
+    def _variants(self, wiring: Wiring) -> list[Variant]:
+        plan = self.choice(wiring).plan
+        if plan.forced is None or (length := extent(plan.forced)).value is not None:
+            return [Variant(plan)]
+        sizes = self.program.signature.typical | dict.fromkeys(length.variables, 1)
+        other = plan_region(plan.region, sizes, self.setting)
+        # Where the reduced sizes shrink along with the lanes, little time is at stake.
+        lengths = [extent(axis) for task in plan.region.tasks for axis in task.inner]
+        independent = any(not x.variables <= length.variables for x in lengths)
+        if not independent or not isinstance(other, Choice) or other.plan.forced:
+            return [Variant(plan)]
+        return [Variant(other.plan, expr.less(length, _FEW)), Variant(plan)]

@@ -1,0 +1,157 @@
+"""Choose how much of each shared axis a tile takes.
+
+A tile starts as small as its register tiles allow. A matrix product then takes as many rows as
+scratch has room for, since each reuses the other operand. Any tile grows, innermost axis first,
+until it is worth handing to a thread or its scratch would leave the first-level cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tenfuse.backends.cpu.plan import OWN_ROWS, Cut, Plan
+from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
+from tenfuse.expr import Var
+from tenfuse.ir.stages import extent
+from tenfuse.kernel.refusals import ScratchTooLarge
+from tenfuse.memory.plan_memory import scratch_height
+
+_WORTHWHILE_CYCLES = 4000
+_MOST_ROWS = 256
+_BLOCK_RANGE = 64, 1024
+# A nest with less of the time than this has no say in the shape of a tile.
+_MINOR_SHARE = 0.1
+
+
+def scratch_bytes(plan: Plan, lengths: Mapping[Var, int], memory: str) -> int:
+    sizes = plan.scratch(
+        lambda axis: plan.cuts[axis].capacity if axis in plan.cuts else lengths[axis]
+    )
+    return scratch_height(sizes, plan.steps, memory) if sizes else 0
+
+
+def choose_tiles(
+    plan: Plan, lengths: Mapping[Var, int], memory: str, limit: int
+) -> Plan | ScratchTooLarge:
+    return _Tiling(plan, lengths, memory, limit).choose()
+
+
+class _Tiling:
+    def __init__(self, plan: Plan, lengths: Mapping[Var, int], memory: str, limit: int) -> None:
+        self.plan, self.lengths, self.memory, self.limit = plan, lengths, memory, limit
+        self.lanes = plan.target.lanes
+        times = {nest: nest_cycles(nest, lengths, self.lanes) for nest in plan.nests}
+        self.major = sorted(
+            (
+                nest
+                for nest in times
+                if times[nest] >= _MINOR_SHARE * sum(times.values()) or nest.transposes
+            ),
+            key=lambda nest: -times[nest],
+        ) or list(plan.nests)
+        self.cuts: dict[Var, Cut] = {}
+
+    def choose(self) -> Plan | ScratchTooLarge:
+        plan, shared = self.plan, self.plan.region.shared
+        axes = (*shared, *filter(None, [plan.streamed]))
+        for roomy in (True, False):
+            granules = {axis: self._granule(axis, roomy) for axis in axes}
+            self.cuts = {
+                axis: self._clipped(axis, Cut(size, size)) for axis, size in granules.items()
+            }
+            if (needed := self._scratch()) <= self.limit:
+                break
+        else:
+            return ScratchTooLarge(needed, self.limit)
+        product = next((x for x in self.major if x.multiplies_matrices and x.row in shared), None)
+        rows = product.row if product else None
+        if rows:
+            self._grow(rows, _MOST_ROWS / self.cuts[rows].capacity, self.limit)
+        if plan.streamed:
+            self._grow_block(plan.streamed)
+        wide = [
+            x
+            for nest in self.major
+            for x in (nest.lane, nest.transposes and nest.row)
+            if x in shared
+        ]
+        order = list(dict.fromkeys([*wide, *reversed(shared)]))
+        budget = min(self.limit, plan.target.l1_bytes // 2)
+        for number, axis in enumerate(order):
+            factor = _WORTHWHILE_CYCLES / max(self._cycles(), 1)
+            if number == 0 and len(set(wide)) > 1:  # a transpose is best in squares
+                factor = min(factor, 4)
+            if axis is not rows:
+                self._grow(axis, factor, budget, typical=axis is not order[-1])
+        # Outermost first. Rows stay put while the panels of weights go by.
+        columns = [nest.lane for nest in self.major if nest.multiplies_matrices][:1]
+        weight = plan.weight_of(product) if product else None
+        panels = weight.variables if weight else ()
+        order = sorted(axes, key=lambda axis: (axis in columns, axis in panels, axis is rows))
+        if rows and weight and not any(rows is x.lane for x in plan.nests):
+            # Pairs of rows still fill the pipeline, and share out more evenly.
+            cut = self.cuts[rows]
+            if cut.capacity >= 2 * OWN_ROWS and cut.granule % 2 == 0:
+                self.cuts[rows] = replace(cut, granule=2)
+        return replace(plan, cuts={axis: self.cuts[axis] for axis in order}, divisible=rows)
+
+    def _granule(self, axis: Var, roomy: bool) -> int:
+        if any(nest.unrolled and nest.row is axis for nest in self.plan.nests):
+            whole = math.ceil(self.lengths[axis] / self.lanes) * self.lanes
+            return whole if any(x.lane is axis for x in self.plan.nests) else self.lengths[axis]
+        packed = [
+            x
+            for x in self.plan.nests
+            if x.lane is axis and x.register_tiled and self.plan.weight_of(x)
+        ]
+        nests: list[VectorNest] = packed + self.major if roomy else packed
+        widths = [x.vectors for x in nests if x.lane is axis]
+        widths += [1 for x in nests if x.transposes and x.row is axis]
+        if widths:
+            return self.lanes * (math.lcm(*(x.vectors for x in packed)) if packed else max(widths))
+        strides = (nest.terms for nest in self.plan.nests if nest.inner[-1:] == (axis,))
+        return math.lcm(next((nest.rows for nest in nests if nest.row is axis), 1), *strides)
+
+    def _clipped(self, axis: Var, cut: Cut) -> Cut:
+        return replace(cut, capacity=max(1, min(cut.capacity, extent(axis).value or cut.capacity)))
+
+    def _scratch(self) -> int:
+        return scratch_bytes(replace_cuts(self.plan, self.cuts), self.lengths, self.memory)
+
+    def _cycles(self) -> float:
+        tile = {x: min(cut.capacity, self.lengths[x]) for x, cut in self.cuts.items()}
+        tile.pop(self.plan.streamed, None)  # type: ignore[arg-type]
+        return sum(nest_cycles(nest, {**self.lengths, **tile}, self.lanes) for nest in self.major)
+
+    def _grow(self, axis: Var, factor: float, budget: int, *, typical: bool = False) -> None:
+        """By up to `factor`. With `typical`, no further than the axis typically reaches."""
+        start = self.cuts[axis]
+        if typical:
+            factor = min(factor, math.ceil(self.lengths[axis] / start.capacity))
+        if factor < 2 or start.capacity == extent(axis).value or self._scratch() > budget:
+            return
+        steps = int(factor)
+        while steps > 1:
+            self.cuts[axis] = self._clipped(axis, replace(start, capacity=start.capacity * steps))
+            if (needed := self._scratch()) <= budget:
+                return
+            steps = min(steps - 1, self.cuts[axis].capacity * budget // needed // start.capacity)
+        self.cuts[axis] = start
+
+    def _grow_block(self, axis: Var) -> None:
+        """Until one tensor over a block is about as large as the first-level cache."""
+        plan, start = replace_cuts(self.plan, self.cuts), self.cuts[axis]
+        sizes = plan.scratch(lambda x: self.cuts[x].capacity if x in self.cuts else self.lengths[x])
+        largest = max((sizes[n] for n, x in plan.layouts.items() if axis in x.axes), default=1)
+        wanted = start.capacity * plan.target.l1_bytes / largest
+        wanted = min(max(wanted, _BLOCK_RANGE[0]), _BLOCK_RANGE[1])
+        self._grow(axis, math.ceil(wanted / start.capacity), self.limit)
+
+
+def replace_cuts(plan: Plan, cuts: Mapping[Var, Cut]) -> Plan:
+    """The plan with other cuts, which keeps what it has worked out of its steps."""
+    changed = replace(plan, cuts=cuts)
+    vars(changed).update(steps=plan.steps, invariant=plan.invariant)
+    return changed

@@ -1,0 +1,226 @@
+"""Print loops whose values may be vectors: those that mention the lane variable.
+
+    x[16*i + lane] if 16*i + lane < n   ->   tf_load_masked_f32v(x + 16*i, tf_lanes_below(n - 16*i))
+
+Reading one takes a plain, masked, reversed, shuffled or strided load where the address and the
+guard allow, and otherwise a loop over the lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenfuse.backends.cpu.cycles import picks_from_vectors
+from tenfuse.base.dtypes import DType
+from tenfuse.expr import ONE, ZERO, Index, constant, exact_quotient, product, substitute, walk
+from tenfuse.expr.index import Positive
+from tenfuse.expr.node import Node
+from tenfuse.expr.value import Apply, Convert, FromIndex, InRange, Load, Lookup, Value
+from tenfuse.ir import loops as ir
+from tenfuse.kernel.printer import Printer
+
+
+class VectorPrinter(Printer):
+    """`sorted` types need a sort function, and `zero_bytes` of zeros must be there to read."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self.lanes, self.lane = lanes, ir.lane(lanes)
+        self.sorted: set[DType] = set()
+        self.zero_bytes = 0
+        self.declarations: set[str] = set()
+        self._in_lane = False
+
+    def address(self, place: Load) -> str:
+        """Of the first lane."""
+        return f"{place.buffer} + ({self.index(substitute(place.index[0], {self.lane: ZERO}))})"
+
+    def is_vector(self, node: Node) -> bool:
+        return self.lane in node.variables
+
+    def scalar(self, value: Value) -> str:
+        """In a loop over the lanes, that lane's element."""
+        if self._in_lane and self.is_vector(value):
+            return f"tf_lane_{self.type_of(value.dtype, True)}({self._vectors[value]}, lane)"
+        return self._value(value)
+
+    def vector(self, value: Value) -> str:
+        text = self._value(value)
+        return (
+            text if self.is_vector(value) else f"tf_splat_{self.type_of(value.dtype, True)}({text})"
+        )
+
+    def zeros(self, dtype: DType, count: int) -> str:
+        self.zero_bytes = max(self.zero_bytes, count * dtype.bytes)
+        return f"(const {self.type_of(dtype)} *)tf_zeros"
+
+    def mask(self, test: Index, apart: int = 1, first: int = 0) -> str | None:
+        """The lanes that pass, if the test is a conjunction of bounds on them.
+
+        Where the lanes' elements lie `apart`, it is for the elements from number `first` on.
+        """
+        if len(test.terms) != 1 or test.terms[0][1] != 1:
+            return None
+        masks = []
+        for atom in filter(self.is_vector, test.atoms):
+            stride = atom.operand.stride(self.lane) if isinstance(atom, Positive) else None
+            if not isinstance(atom, Positive) or stride is None or not stride.value:
+                return None
+            base, step = atom.operand - stride * self.lane.index, stride.value
+            bound = (base - 1) // -step + 1 if step < 0 else -base // step + 1
+            bound = bound * apart - first - (apart - 1) * (step < 0)
+            if exact_quotient(bound, constant(self.lanes)) is not None:
+                masks.append(f"tf_splat_b8v({self.index(bound)} {'>' if step < 0 else '<='} 0)")
+            else:
+                masks.append(f"tf_lanes_{'below' if step < 0 else 'from'}({self.index(bound)})")
+        if (others := product(x.index for x in test.atoms if not self.is_vector(x))) is not ONE:
+            masks.append(f"tf_splat_b8v({self.index(others)})")
+        return f"({' & '.join(masks)})"
+
+    def for_lanes(self, nodes: list[Node], statement: Callable[[], str]) -> None:
+        """A loop over the lanes around a scalar statement that needs `nodes`."""
+        values = [x for x in nodes if isinstance(x, Value)]
+        values += [x.operand for x in walk(*nodes) if isinstance(x, Lookup | InRange)]
+        self._vectors = {x: self._value(x) for x in values}
+        recent, self._in_lane = self.recent, True
+        with self.block(f"for (i64 lane = 0; lane < {self.lanes}; lane++)", self.lane):
+            self.recent = dict(recent)
+            self.line(statement())
+        self.recent, self._in_lane = recent, False
+
+    def _index_vector(self, dtype: DType, index: Index) -> str:
+        if dtype is DType.BOOL and (mask := self.mask(index)):
+            return mask
+        if dtype is DType.INT64 and (stride := index.stride(self.lane)) is not None:
+            step, base = self.index(stride), self.index(index - stride * self.lane.index)
+            return f"tf_fma_i64v(tf_iota_i64v(), tf_splat_i64v({step}), tf_splat_i64v({base}))"
+        return self._by_lanes(dtype, [index], lambda: self.index(index))
+
+    def _load(self, place: Load) -> str:
+        name, guard = self.type_of(place.dtype, True), place.guard
+        stride = place.index[0].stride(self.lane)
+        step = None if stride is None else stride.value
+        if step in (1, -1):
+            start = self.address(place) + (f" - {self.lanes - 1}" if step < 0 else "")
+            reverse = f"tf_reverse_{name}" if step < 0 else ""
+            if not self.is_vector(guard):
+                if guard is not ONE:
+                    start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
+                return f"{reverse}(tf_load_{name}({start}))"
+            if mask := self.mask(guard):
+                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
+                return f"{reverse}(tf_load_masked_{name}({start}, {mask}))"
+        near = step and picks_from_vectors(step, place.dtype, self.lanes)
+        if step and near and (guard is ONE or self.mask(guard)):
+            return self._picked(place, step)
+        if stride is not None and guard is ONE:
+            return f"tf_load_strided_{name}({self.address(place)}, {self.index(stride)})"
+        return self._by_lanes(place.dtype, list(place.children), lambda: self.element(place))
+
+    def _picked(self, place: Load, step: int) -> str:
+        """Out of whole vectors, of which the last ends with the last lane's element."""
+        name, lanes, text = self.type_of(place.dtype, True), self.lanes, ""
+        held = [number * step for number in range(lanes)]
+        for part in range(step):
+            first = min(part * lanes, (lanes - 1) * step + 1 - lanes)
+            start = f"{self.address(place)} + {first}"
+            loaded = f"tf_load_{name}({start})"
+            if place.guard is not ONE:
+                loaded = f"tf_load_masked_{name}({start}, {self.mask(place.guard, step, first)})"
+            if part:
+                places = (number * step - first for number in range(lanes))
+                order = (
+                    lanes + place if 0 <= place < lanes else at % lanes
+                    for place, at in zip(places, held, strict=True)
+                )
+                loaded = f"TF_SHUFFLE(32, {text}, {loaded}, {', '.join(map(str, order))})"
+                held = list(range(lanes))
+            text = loaded
+        return text
+
+    def _by_lanes(self, dtype: DType, nodes: list[Node], element: Callable[[], str]) -> str:
+        array = f"lanes{next(self._numbers)}"
+        self.line(f"{self.type_of(dtype)} {array}[{self.lanes}];")
+        self.for_lanes(nodes, lambda: f"{array}[lane] = {element()};")
+        return f"tf_load_{self.type_of(dtype, True)}({array})"
+
+    def _compute(self, value: Value) -> str:
+        match value:
+            case ir.Across(dtype, how, combiner, inner):
+                name = f"{how}_{combiner.value}" if combiner else how
+                return f"tf_{name}_{self.type_of(dtype, True)}({self.vector(inner)})"
+            case _ if not self.is_vector(value):
+                return super()._compute(value)
+            case Apply(_, op, operands):
+                name = self.type_of(operands[-1].dtype, True)
+                self.calls.add((op, operands[-1].dtype))
+                return f"tf_{op.value}_{name}({', '.join(map(self.vector, operands))})"
+            case Convert(dtype, inner, keep_bits):
+                types = f"{self.type_of(inner.dtype)}_{self.type_of(dtype, True)}"
+                return f"tf_{'bitcast' if keep_bits else 'cast'}_{types}({self.vector(inner)})"
+            case ir.Accumulate(_, routine, operands):
+                return f"tf_{routine}({', '.join(map(self.vector, operands))})"
+            case FromIndex(dtype, index):
+                return self._index_vector(dtype, index)
+            case Load():
+                return self._load(value)
+        raise AssertionError(value)
+
+    def _statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Pointer(name, place, count, dtype):
+                zeros = self.zeros(place.dtype, count)
+                found = f"{self.index(place.guard)} ? {self.address(place)} : {zeros}"
+                pointer = f"const {self.type_of(dtype)} *"
+                self.line(f"{pointer}const {name} = ({pointer})({found});")
+            case ir.Prefetch(place):
+                self.line(f"tf_prefetch({self.address(place)});")
+            case ir.Once(key, body):
+                with self.block(f"if (tf_is_new(launch, thread, {self.index(key)}))"):
+                    self.body(body)
+            case ir.SortRow(order, keys, count, descending, wanted):
+                self.sorted.add(keys.dtype)
+                places = f"{self.address(order)}, {self.address(keys)}"
+                counts = f"{self.index(count)}, {self.index(count if wanted is None else wanted)}"
+                self.line(f"tf_sort_{keys.dtype.value}({places}, {counts}, {int(descending)});")
+            case ir.TransposeBlock(target, target_stride, origin, origin_stride):
+                sides = (origin, origin_stride), (target, target_stride)
+                text = ", ".join(f"{self.address(x)}, {self.index(stride)}" for x, stride in sides)
+                self.line(f"tf_transpose_32({text});")
+            case ir.Call(function, target, operands):
+                types = ("const void *" if isinstance(x, Load) else "i64" for x in operands)
+                self.declarations.add(f"TF_SHARED void {function}(void *, {', '.join(types)});")
+                parts = (
+                    self.address(x) if isinstance(x, Load) else self.index(x)
+                    for x in (target, *operands)
+                )
+                self.line(f"{function}({', '.join(parts)});")
+                self.recent = {}
+            case _:
+                super()._statement(statement)
+
+    def _for_local(self, local: ir.Local, value: Value) -> str:
+        return self.vector(value) if local.lane else self.scalar(value)
+
+    def _store(self, store: ir.Store) -> None:
+        place, value, guard = store.place, store.value, store.place.guard
+
+        if not self.is_vector(place):
+            super()._store(store)
+            return
+        name, stride = self.type_of(place.dtype, True), place.index[0].stride(self.lane)
+        step = None if stride is None else stride.value
+        if step in (1, -1) and (guard is ONE or (mask := self.mask(guard))):
+            start, text = self.address(place), self.vector(value)
+            if step < 0:
+                start, text = f"{start} - {self.lanes - 1}", f"tf_reverse_{name}({text})"
+            if guard is ONE:
+                self.line(f"tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});")
+            else:
+                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
+                self.line(f"tf_store_masked_{name}({start}, {text}, {mask});")
+        elif stride is not None and guard is ONE:
+            places = f"{self.address(place)}, {self.index(stride)}"
+            self.line(f"tf_store_strided_{name}({places}, {self.vector(value)});")
+        else:
+            self.for_lanes([value, *place.children], lambda: self._store_element(store))

@@ -1,1 +1,0 @@
-"""Print GPU kernels as CUDA or OpenCL, and the C that launches them."""

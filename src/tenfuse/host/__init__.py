@@ -1,0 +1,1 @@
+"""The host program: it checks sizes, places buffers and launches kernels, on any device."""

@@ -1,0 +1,52 @@
+"""Build a program's C files, and describe the result as plain data.
+
+Linked and Code   ->   Artifact: a library, its weights, its ports and its faults
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tenfuse.ir.flow import Linked
+from tenfuse.ir.signature import Port, Signature
+from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo
+from tenfuse.system.target import Cpu, foreign_machine
+from tenfuse.system.toolchain import build_library
+
+
+@dataclass(frozen=True)
+class Code:
+    """`files` are whole sources by name, and `kernels` the text of each kernel alone."""
+
+    files: Mapping[str, str]
+    kernels: Mapping[str, str]
+    faults: tuple[Fault, ...]
+    open_outputs: tuple[int, ...] | None = None  # as in `Artifact`
+
+
+def make_artifact(program: Linked, code: Code, host: Cpu) -> Artifact:
+    signature = program.signature
+    return Artifact(
+        b"" if foreign_machine(host.flags) else build_library(code.files, host.flags),
+        tuple(_describe(port, signature) for port in signature.fed),
+        tuple(_describe(port, signature) for port in signature.outputs),
+        {x.name: tuple(dim.evaluate(signature.typical) for dim in x.shape) for x in signature.fed},
+        tuple(program.weights.values()),
+        code.faults,
+        open_outputs=code.open_outputs,
+        draws=signature.draws,
+        sources=code.files,
+    )
+
+
+def _describe(port: Port, signature: Signature) -> TensorInfo:
+    labels = {symbol.var.name: symbol.label for symbol in signature.symbols}
+    shape = (
+        re.sub(r"\bn\d+", lambda found: labels[found[0]], str(dim))
+        if dim.value is None
+        else dim.value
+        for dim in port.shape
+    )
+    return TensorInfo(port.name, port.dtype.numpy, tuple(shape))

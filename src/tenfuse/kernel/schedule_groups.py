@@ -1,0 +1,66 @@
+"""Make a kernel of each group, and a launch that binds it. Like groups share their kernel.
+
+{t0, t1}, {t2, t3}, alike   ->   kernel k0;  launch k0(in0, t1, w0);  launch k0(t1, out0, w1)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenfuse.base.dtypes import Array
+from tenfuse.expr.value import Apply
+from tenfuse.ir.loops import Launch, Loops
+from tenfuse.ir.memory import Block
+from tenfuse.ir.stages import Join, Map, Reduce, Stage
+from tenfuse.kernel.scheduler import Kernels, Scheduler
+from tenfuse.kernel.weights import Packing
+
+
+def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> Loops:
+    program = scheduler.program
+    kernels: dict[object, Kernels] = {}
+    packed: dict[tuple[str, Packing], str] = {}
+    weights: dict[str, Array] = {}
+    launches = []
+
+    for group in groups:
+        if isinstance(program.stages[min(group)].kind, Join):
+            continue
+        wiring = scheduler.wire(group)
+        if wiring.key not in kernels:
+            name = f"k{len(kernels)}_{_title([outline.stage for outline in wiring.outlines])}"
+            kernels[wiring.key] = scheduler.kernels(name, wiring)
+        for kernel, packings in kernels[wiring.key]:
+            plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
+            buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
+            weights |= {
+                name: program.constants[name] for name in buffers if name in program.constants
+            }
+            for packing in packings:
+                weight = wiring.outlines[packing.stage].weight
+                assert weight
+                constant, key = weight.load.buffer, replace(packing, stage=0, axes=())
+                buffers.append(
+                    packed.setdefault((constant, key), f"{constant}_packed{len(packed)}")
+                )
+                if buffers[-1] not in weights:
+                    weights[buffers[-1]] = packing.pack(program.constants[constant])
+            faults = tuple(fault for outline in wiring.outlines for fault in outline.faults)
+            launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
+    used = dict.fromkeys(name for launch in launches for name in launch.buffers)
+    blocks = tuple(Block(name, program.bytes[name]) for name in used if name in program.position)
+    return Loops(program.signature, tuple(launches), weights, blocks)
+
+
+def _title(stages: Sequence[Stage]) -> str:
+    """A few of our own words for what the kernel does."""
+    words = []
+    for stage in stages:
+        if isinstance(stage.kind, Reduce):
+            words.append("contract" if stage.factors else f"reduce_{stage.kind.combiner.value}")
+        elif not stage.fusible or not isinstance(stage.body, Apply):
+            words.append(type(stage.kind).__name__.lower())
+        else:
+            words.append(stage.body.op.value if isinstance(stage.kind, Map) else "scan")
+    return "_".join(list(dict.fromkeys(words))[:5])

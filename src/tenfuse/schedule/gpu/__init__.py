@@ -1,1 +1,0 @@
-"""The schedule for GPUs: a tile is a work-group, and scratch is its shared memory."""

@@ -1,0 +1,84 @@
+"""Attention streams by the algebra of its sums, whatever its scores, and keeps its edge cases."""
+
+import numpy as np
+import pytest
+from support.programs import Program, normal
+
+from tenfuse.expr import Op
+from tenfuse.frontends import views
+from tenfuse.frontends.composites.normalization import softmax
+from tenfuse.frontends.primitives import contract, elementwise, where
+from tenfuse.runtime.executable import Executable, Resources
+
+INPUTS = (2, "queries", 24), (2, "keys", 24), (2, "keys", 20), ("queries", "keys")
+
+
+def attention(change=lambda shares: shares, score=lambda scores: scores):
+    def function(q, k, v, bias):
+        shares = softmax(score(contract(q, "hid", k, "hjd", "hij")) + bias, [2])
+        return contract(change(shares), "hij", v, "hjd", "hid")
+
+    return Program(function, *INPUTS)
+
+
+def feeds(queries, keys):
+    return (
+        normal(2, queries, 24),
+        normal(2, keys, 24, seed=1),
+        normal(2, keys, 20),
+        normal(queries, keys),
+    )
+
+
+def awkward_feeds(queries):
+    q, k, v, bias = feeds(queries, 1300)
+    bias[0] = -np.inf
+    bias[1, :-1] = -np.inf
+    bias[2, 1200] = np.nan
+    v[1, 700, 3] = np.inf
+    return q, k, v, bias
+
+
+@pytest.mark.parametrize(
+    "variation",
+    [
+        {"score": lambda scores: elementwise(Op.TANH, scores / 30.0) * 30.0},
+        {"change": lambda shares: where(elementwise(Op.NE, shares, shares), 0.0, shares)},
+    ],
+)
+def test_one_kernel_with_bounded_scratch(variation):
+    program = attention(**variation)
+    (plan,) = program.plans
+    assert plan.streamed
+    assert program.part.loops.kernels[0].scratch_bytes.value < 200_000
+    for queries, keys in ((1, 1), (2, 2500), (17, 133), (70, 401), (5, 0)):
+        program.check(*feeds(queries, keys))
+    for queries in (3, 9):  # few queries take another variant of the kernel
+        program.check(*awkward_feeds(queries))
+
+
+def test_shares_that_are_changed_otherwise_are_computed_whole():
+    def streams_into_product(program):
+        tasks = (task for plan in program.plans for nest in plan.loop for task in nest.tasks)
+        return any(task.factors and "_rescale" in str(task.initial) for task in tasks)
+
+    program = attention(change=lambda shares: shares * shares)
+    assert streams_into_product(attention()) and not streams_into_product(program)
+    program.check(*feeds(17, 300))
+
+
+def test_blocks_outside_a_window_of_positions_are_never_read():
+    def windowed(scores):
+        i, j = (views.positions(scores.builder, scores.shape, axis) for axis in (1, 2))
+        return where(j > i, -np.inf, where((j >= i - 200) & (j > 2), scores, -np.inf))
+
+    def function(q, k, v):
+        shares = softmax(windowed(contract(q, "hid", k, "hjd", "hij")), [2])
+        return contract(shares, "hij", v, "hjd", "hid")
+
+    program = Program(function, *INPUTS[:3])
+    q, k, v, _ = feeds(900, 3000)
+    (plain,) = program.check(q, k, v)
+    v[:, 2000:] = np.nan
+    outputs = Executable(program.compiled.artifact, Resources(2)).run({"x0": q, "x1": k, "x2": v})
+    np.testing.assert_array_equal(outputs["y0"], plain)

@@ -92,7 +92,9 @@ def test_memory_figures_are_those_of_the_planner_and_of_the_code(memory, rows):
     assert figures.workspace_bytes == executable.workspace_bytes({"tokens": (rows,)})
     assert figures.lower_bound_bytes == live_bytes(program.parts[0].loops, sizes)
     planned = offsets(program.parts[0].loops.plan, sizes)
-    assert [x.offset for x in figures.buffers] == [planned[x.name] for x in program.parts[0].loops.blocks]
+    assert [x.offset for x in figures.buffers] == [
+        planned[x.name] for x in program.parts[0].loops.blocks
+    ]
     results = [(x.name, x.first, x.last) for x in figures.buffers if not x.scratch]
     assert results == [(name, n, n + 1) for n, name in enumerate(NAMES[:-1])]
 

@@ -99,6 +99,11 @@ class Node(metaclass=_Interned):
         """Whether this is a value, or an index that depends on one."""
         return any(child.reads_data for child in self.children)
 
+    @cached_property
+    def height(self) -> int:
+        """The length of the longest path to a leaf."""
+        return 1 + max((child.height for child in self.children), default=-1)
+
     def __repr__(self) -> str:
         return str(self)
 

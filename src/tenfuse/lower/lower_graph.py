@@ -25,6 +25,8 @@ from tenfuse.ir.evaluate import compact
 from tenfuse.lower.index_arithmetic import index_arithmetic, known_position, reshaped_index
 
 _SHORT_FORMULA = 40
+# Walks over an expression recurse, and a kernel takes only so many buffers.
+_MOST_HEIGHT, _MOST_PARTS = 48, 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class _Element:
     def at(self, index: Shape) -> Value:
         pairs = zip(self.index, index, strict=True)
         return expr.substitute(self.value, {a.variable: b for a, b in pairs if a.variable})
+
+
+_Part = tuple[Index, _Element]  # of a concatenation, with its length
 
 
 def lower_graph(graph: g.Graph) -> s.Stages:
@@ -82,6 +87,8 @@ class _Lowering:
         views = frozenset[int]().union(*(operand.views for operand in operands))
         if kind is not None and not (isinstance(kind, s.Map) and _is_of_sizes(value)):
             return self.add(node, index, kind, value, views)
+        if value.height > _MOST_HEIGHT:
+            return self.add(node, index, s.Map(), value, views)
         if operands and node.source is not None:
             views |= {node.source}
         return _Element(index, value, views)
@@ -135,7 +142,10 @@ class _Lowering:
                 value = operands[0].at(_with(index, axis, own))
                 return None, v.only_if(inside, value, operands[1].value)
             case g.Concat(axis):
-                return s.Map(), _concatenated(node, axis, index, operands)
+                lengths = [operand.shape[axis] for operand in node.operands]
+                return s.Map(), self._joined(
+                    node, axis, index, list(zip(lengths, operands, strict=True))
+                )
             case g.Reduce(combiner, axes):
                 shape = node.operands[0].shape
                 inner = _generic(tuple(shape[axis] for axis in axes), "r")
@@ -178,6 +188,21 @@ class _Lowering:
                 raise AssertionError("split_graph leaves only straight lines")
             case _:
                 assert_never(primitive)
+
+    def _joined(self, node: g.Node, axis: int, index: Shape, parts: list[_Part]) -> Value:
+        """Very many parts are first joined some at a time, in stages of their own."""
+        parts = [part for part in parts if part[0] is not ZERO]
+        while len(parts) > _MOST_PARTS:
+            groups, parts = (
+                [parts[n : n + _MOST_PARTS] for n in range(0, len(parts), _MOST_PARTS)],
+                [],
+            )
+            for group in groups:
+                length = expr.total(length for length, _ in group)
+                own = _generic(_with(node.shape, axis, length), "i")
+                body = _concatenated(axis, own, group)
+                parts.append((length, self.add(node, own, s.Map(), body, frozenset())))
+        return _concatenated(axis, index, parts)
 
     def _constant(self, array: Array, index: Shape) -> Value:
         """A read of the array's own memory, whatever the order of its axes."""
@@ -242,10 +267,10 @@ def _viewed(
             return _with(index[:-1], axis, index[axis] * stride + index[-1] * dilation)
 
 
-def _concatenated(node: g.Node, axis: int, index: Shape, parts: list[_Element]) -> Value:
-    place, end, result = index[axis], node.shape[axis], None
-    for operand, part in reversed(list(zip(node.operands, parts, strict=True))):
-        start = end - operand.shape[axis]
+def _concatenated(axis: int, index: Shape, parts: list[_Part]) -> Value:
+    place, end, result = index[axis], expr.total(length for length, _ in parts), None
+    for length, part in reversed(parts):
+        start = end - length
         inside = expr.less(start - 1, place) * expr.less(place, end)
         value = v.guarded(part.at(_with(index, axis, place - start)), inside)
         result = value if result is None else v.where(expr.less(place, end), value, result)

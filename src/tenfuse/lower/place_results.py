@@ -18,6 +18,9 @@ from tenfuse.expr.index import Positive
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, const
 from tenfuse.ir.stages import Home, Join, Map, Stage, Stages, extent
 
+# A map evaluates every part for each element.
+_MOST_CHOICES = 8
+
 
 @dataclass(frozen=True)
 class _Slice:
@@ -57,7 +60,8 @@ def place_results(program: Stages, options: Options) -> Stages:
             continue
         readers = [program.stages[number] for number in program.readers[name]]
         stored = name in homes or any(reader.factors for reader in readers)
-        if not (stored and options.memory == "pack" and (found := _slices(stage))):
+        found = _slices(stage) if options.memory == "pack" else None
+        if not (found and (stored or len(found[1]) > _MOST_CHOICES)):
             result.append(stage)
             continue
         axis, slices = found

@@ -32,8 +32,10 @@ def find_slicing(program: Stages, target: Cpu, threads: int) -> Slicing | None:
     batch = next((port.shape[0].variable for port in signature.outputs if port.shape), None)
     if batch is None or not all(_leads(batch, port.shape) for port in signature.outputs):
         return None
-    inputs = [n for n, x in enumerate(signature.inputs) if batch in product(x.shape).variables]
-    if not all(_leads(batch, signature.inputs[n].shape) for n in inputs):
+    inputs = [
+        n for n, x in enumerate(signature.inputs) if any(batch in dim.variables for dim in x.shape)
+    ]
+    if not inputs or not all(_leads(batch, signature.inputs[n].shape) for n in inputs):
         return None
     rows = {input_buffer(n): product(signature.inputs[n].shape[1:]) for n in inputs}
     rows |= {output_buffer(n): product(x.shape[1:]) for n, x in enumerate(signature.outputs)}

@@ -48,7 +48,7 @@ class CpuScheduler(Scheduler):
         if isinstance(choice, ScratchTooLarge):
             return choice if region.shared else UnboundedRegion()
         seconds = choice.cost.seconds * risk(choice)
-        if share := min(math.sqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
+        if share := min(math.isqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
             lengths = region.lengths_at(dict.fromkeys(typical, 1))
             machine = self.setting.machine
             seconds += share * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds

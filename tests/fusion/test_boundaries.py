@@ -28,7 +28,7 @@ def test_the_cap_is_named_with_its_value():
 def test_a_slower_fusion_says_by_how_much():
     [reason] = reasons(toy("A:0 B:A"), "search", lambda names: 1000).values()
     assert reason.startswith("one kernel would not be faster")
-    assert "1,801,000,000.0 us fused and 1,602,000,000.0 us apart" in reason
+    assert "the cost model gives 1,801,000.0000 ms fused and 1,602,000.0000 ms apart" in reason
 
 
 def test_a_policy_that_ignores_the_model_takes_the_blame():

@@ -26,7 +26,7 @@ class Slower:
 
 @dataclass(frozen=True)
 class NotChosen:
-    """The model favors the fusion, and the policy does not go by the model."""
+    """The cost model favors the fusion, and the policy does not go by it."""
 
     policy: str
     together: float
@@ -71,4 +71,4 @@ def boundaries(
 
 
 def _compare(together: float, apart: float) -> str:
-    return f"the model gives {together * 1e6:,.1f} us fused and {apart * 1e6:,.1f} us apart"
+    return f"the cost model gives {together * 1e3:,.4f} ms fused and {apart * 1e3:,.4f} ms apart"

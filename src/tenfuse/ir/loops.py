@@ -308,7 +308,9 @@ class Kernel:
             f"{p.name}: {p.dtype.value}{'!' * p.written}" for p in self.parameters
         )
         scratch = [
-            f"  scratch {b.name}: {b.size} at {self.offsets.get(b.name)}" for b in self.scratch
+            f"  scratch {b.name}: {b.size} bytes"
+            + (f" at {self.offsets[b.name]}" if self.offsets else "")
+            for b in self.scratch
         ]
         body = _show((*self.setup, For(self.tile, self.body)), "  ")
         return "\n".join([f"kernel {self.name}({parameters}):", *scratch, *body])
@@ -427,11 +429,16 @@ def _verify_scopes(kernel: str, body: Body, outer: set[Node]) -> None:
 
 def _show(body: Body, indent: str) -> Iterator[str]:
     for statement in body:
-        if isinstance(statement, For):
-            yield f"{indent}for {statement.var} < {statement.var.extent}:"
-        else:
-            parts = (x for x in vars(statement).values() if not isinstance(x, tuple))
-            yield f"{indent}{type(statement).__name__.lower()} {', '.join(map(str, parts))}"
+        match statement:
+            case For(var):
+                yield f"{indent}for {var} < {var.extent}:"
+            case Define(name, value) | Let(name, value):
+                yield f"{indent}let {name} = {value}"
+            case Assign(place, value) | Store(place, value, False):
+                yield f"{indent}{place} = {value}"
+            case _:
+                parts = (x for x in vars(statement).values() if not isinstance(x, tuple))
+                yield f"{indent}{type(statement).__name__.lower()} {', '.join(map(str, parts))}"
         for number, inner in enumerate(bodies(statement)):
             if number and inner:
                 yield f"{indent}else"

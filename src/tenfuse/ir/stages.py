@@ -166,9 +166,10 @@ class Stage:
 
     def __str__(self) -> str:
         axes = ", ".join(f"{axis}<{axis.extent}" for axis in self.axes)
-        how = "" if isinstance(self.kind, Map) else f"{self.kind} of "
-        inner = "".join(f"  ({axis}<{axis.extent})" for axis in self.inner_axes)
-        return f"{self.name}[{axes}] = {how}{self.body}{inner}"
+        inner = ", ".join(f"{axis}<{axis.extent}" for axis in self.inner_axes)
+        how = self.kind.combiner.value if isinstance(self.kind, Reduce) else str(self.kind)
+        how = "" if isinstance(self.kind, Map) else f"{how}{inner and ' over '}{inner} of "
+        return f"{self.name}[{axes}] = {how}{self.body}"
 
 
 @dataclass(frozen=True)
@@ -240,7 +241,10 @@ class Stages:
         )
 
     def __str__(self) -> str:
-        homes = (f"{name} lies in {home}" for name, home in self.homes.items())
+        homes = (
+            f"{name} lies in {home.buffer} from {home.offset} on, with strides {list(home.strides)}"
+            for name, home in self.homes.items()
+        )
         return "\n".join([*map(str, self.stages), *homes])
 
     def verify(self) -> None:

@@ -32,6 +32,7 @@ from tenfuse.lower.shorten_sorts import shorten_sorts
 from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_graph import split_graph
 from tenfuse.lower.split_reductions import split_reductions
+from tenfuse.lower.unpack_weights import unpack_weights
 from tenfuse.memory.plan_memory import plan_flow, plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
@@ -75,6 +76,7 @@ def to_stages(graph: Graph, backend: Backend) -> Stages:
     if backend.window_passes:
         program = run(split_axes, run_all(backend.window_passes, program))
     program = run_all(backend.axis_passes, program)
+    program = run(unpack_weights, program, backend.multiplies_quantized)
     program = run(place_results, program, options)
     program = run(shorten_sorts, program)
     return run_all(backend.stage_passes, program)

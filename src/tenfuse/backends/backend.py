@@ -23,6 +23,7 @@ from tenfuse.runtime.executable import Executable, Resources
 
 class Backend(ABC):
     options: Options
+    multiplies_quantized = False  # whether its products read a quantized matrix as it is packed
     graph_passes: Sequence[Pass] = ()  # before constants are folded
     # Once layouts are chosen. Until they have run, no axis that a window slides along is split.
     window_passes: Sequence[Pass] = ()

@@ -8,6 +8,7 @@ from numbers import Integral
 from tenfuse.base.errors import InputError
 
 FUSION_POLICIES = ("none", "greedy", "search", "exact", "measure")
+PRECISIONS = ("float32", "bfloat16x3", "bfloat16")
 MEMORY_MODES = ("none", "color", "pack")
 
 
@@ -37,11 +38,16 @@ class Options:
     max_ops: int | None = None
     scratch_limit: int | None = None
     workspace_limit: int | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("fusion", FUSION_POLICIES), ("memory", MEMORY_MODES)):
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(
+                f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
+            )
         for name in ("threads", "max_ops"):
             _settle_number(self, name, 1, name)
         for name in ("scratch_limit", "workspace_limit"):

@@ -30,6 +30,7 @@ from tenfuse.frontends.sizes import NO_BROADCAST, Sizes, broadcast_shape, covers
 from tenfuse.frontends.typical_sizes import fit_typical_sizes
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import free_nodes
+from tenfuse.ir.quantized import QuantizedMatrix
 from tenfuse.ir.signature import Port, Signature
 
 # A number, a named free dim, or None for a free dim that is like no other.
@@ -101,6 +102,8 @@ class Builder(Sizes):
         self.known: dict[g.Node, Array | None] = {}
         # For a 16-bit tensor that products may read as it was before its rounding, that value.
         self.unrounded: dict[g.Node, Tensor] = {}
+        # The quantized matrices so far, by where their parts lie in memory.
+        self.quantized: dict[object, QuantizedMatrix] = {}
         # Counts the operators that draw random numbers, so that no two draw alike.
         self.streams = 0
         # Of the loops around what is being built, outermost first.

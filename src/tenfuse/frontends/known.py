@@ -64,6 +64,17 @@ def value(x: Tensor) -> Array | None:
     return np.array([size.value for size in sizes.flat], x.dtype.numpy).reshape(sizes.shape)
 
 
+def constant(x: Tensor) -> Array | None:
+    """Like `value`, but also for a reshaped constant of any size."""
+    node = x.node
+    while isinstance(node.primitive, g.Reshape):
+        node = node.operands[0]
+    shape = [dim.value for dim in x.shape if dim.value is not None]
+    if isinstance(node.primitive, g.Constant) and len(shape) == x.rank:
+        return node.primitive.array.reshape(shape)
+    return value(x)
+
+
 def symbolic(x: Tensor) -> Array | None:
     """An object array of `Index`, for a small tensor of integers or bools."""
     if x.dtype.is_float or (known := _work_out(x.builder, x.node)) is None:
@@ -229,7 +240,7 @@ def _settled(builder: Builder, node: g.Node) -> g.Node | None:
     """The node with numbers for its sizes, if it has them and is worth computing."""
     primitive, shape = node.primitive, tuple(map(builder.resolve, node.shape))
     match primitive:
-        case g.Input() | g.Control() | g.Result():
+        case g.Input() | g.Control() | g.Result() | g.Quantized():
             return None
         case g.Slice(start=start):
             primitive = replace(primitive, start=(offset := builder.resolve(start)))

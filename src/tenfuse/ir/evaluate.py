@@ -115,6 +115,8 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
             raise AssertionError("the node has no value of its own")
         case g.Constant(array):
             return array
+        case g.Quantized(matrix):
+            return matrix.dequantized()
         case g.Sizes(values):
             return np.array([value.evaluate(sizes) for value in values], dtype).reshape(shape)
         case g.Iota():

@@ -14,6 +14,7 @@ from typing import assert_never
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.expr import Index, Op, Shape, Var
 from tenfuse.expr.operators import COMBINERS, COMPARISONS, accepts
+from tenfuse.ir.quantized import QuantizedMatrix
 from tenfuse.ir.signature import Signature, expect
 
 
@@ -28,6 +29,17 @@ class Constant:
 
     def __repr__(self) -> str:
         return f"Constant({self.array.item() if self.array.size == 1 else '...'})"
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """A constant float32 [columns, depth] that stays packed.
+
+    With `rounds_rows`, a product with it may round its other operand to int8, block by block.
+    """
+
+    matrix: QuantizedMatrix
+    rounds_rows: bool
 
 
 @dataclass(frozen=True)
@@ -171,6 +183,7 @@ View = Reshape | Transpose | Broadcast | Slice | Pad | Window
 Primitive = (
     Input
     | Constant
+    | Quantized
     | Sizes
     | Iota
     | Elementwise
@@ -239,7 +252,7 @@ def needed(nodes: tuple[Node, ...], results: tuple[Node, ...]) -> tuple[Node, ..
 
 def _is_well_typed(node: Node) -> bool:
     operands, shape, primitive = node.operands, node.shape, node.primitive
-    if isinstance(primitive, Input | Constant | Sizes | Iota):
+    if isinstance(primitive, Input | Constant | Quantized | Sizes | Iota):
         return not operands
     if isinstance(primitive, Control):
         primitive.verify(operands)

@@ -28,6 +28,7 @@ from tenfuse.expr import (
     total,
 )
 from tenfuse.expr.value import Apply, Load, Value, load
+from tenfuse.ir.graph import Quantized
 from tenfuse.ir.signature import Signature, expect
 
 
@@ -190,12 +191,14 @@ class Stages:
 
     A tensor that `homes` leaves out is, if stored at all, row-major in a buffer of its own name.
     Every output buffer is the home of some stage. Constants are flat arrays.
+    Those in `quantized` are read as if they were the row-major matrix that they stand for.
     """
 
     signature: Signature
     stages: tuple[Stage, ...]
     constants: Mapping[str, Array]
     homes: Mapping[str, Home] = field(default_factory=dict)
+    quantized: Mapping[str, Quantized] = field(default_factory=dict)
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -219,6 +222,11 @@ class Stages:
             | {name: constant(array.nbytes) for name, array in self.constants.items()}
             | {stage.name: product(stage.shape) * stage.dtype.bytes for stage in self.stages}
         )
+
+    @cached_property
+    def constant_bytes(self) -> int:
+        """One that has two names counts once."""
+        return sum({id(array): array.nbytes for array in self.constants.values()}.values())
 
     def iterations(self, stage: Stage, sizes: Mapping[Var, int] | None = None) -> int:
         """How often the stage's body is evaluated at these sizes, by default the typical ones."""

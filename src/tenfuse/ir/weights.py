@@ -11,6 +11,7 @@ import numpy as np
 from tenfuse.base.dtypes import Array
 from tenfuse.expr import ONE, ZERO, Var, substitute
 from tenfuse.expr.value import Load, unconverted
+from tenfuse.ir.graph import Quantized
 from tenfuse.ir.stages import Stage, Stages, extent
 
 
@@ -21,12 +22,14 @@ class Weight:
     load: Load
     offset: int
     strides: dict[Var, int]
+    quantized: Quantized | None  # and then the constant does not hold these elements
 
     @property
     def size(self) -> int:
         return math.prod(extent(axis).value or 0 for axis in self.strides)
 
     def array(self, constants: Mapping[str, Array], axes: Sequence[Var]) -> Array:
+        assert not self.quantized
         runs = [(extent(axis).value or 0, self.strides[axis]) for axis in axes]
         return strided(constants[self.load.buffer], self.offset, runs)
 
@@ -57,5 +60,5 @@ def regular_read(load: Load, stage: Stage, program: Stages) -> Weight | None:
         offset = substitute(address, dict.fromkeys(axes, ZERO)).value
         regular = load.guard is ONE and len(strides) == len(axes)
         if regular and offset is not None and not set(axes).isdisjoint(stage.axes):
-            return Weight(load, offset, strides)
+            return Weight(load, offset, strides, program.quantized.get(load.buffer))
     return None

@@ -4,6 +4,9 @@
 
 A tile may take a part of a *shared* axis: one that every stage has as an axis of its result, and
 that every read inside the group passes through unchanged. Axes that always go together merge.
+
+With `recomputes`, the columns of a product are shared though the stages that make its rows lack
+them, if those store nothing. Each thread then makes the rows that its tiles need.
 """
 
 from __future__ import annotations
@@ -46,6 +49,7 @@ class Chain:
 class Matching:
     outlines: Sequence[Outline]
     stored: Sequence[bool]
+    recomputes: bool = False
     of: list[dict[Var, Axis]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -57,7 +61,23 @@ class Matching:
             self._join_siblings()
 
     def is_shared(self, axis: Axis) -> bool:
-        return len(axis.members) == len(self.outlines) and not axis.whole and not axis.reduced
+        if axis.whole or axis.reduced:
+            return False
+        if len(axis.members) == len(self.outlines):
+            return True
+        weights = ((self.outlines[n].weight, var) for n, var in axis.members.items())
+        return (
+            self.recomputes
+            and any(weight and var in weight.strides for weight, var in weights)
+            and all(
+                n in axis.members or not (stored or x.stage.factors)
+                for n, (x, stored) in enumerate(zip(self.outlines, self.stored, strict=True))
+            )
+        )
+
+    @property
+    def shared(self) -> list[Axis]:
+        return [axis for axis in self.of[-1].values() if self.is_shared(axis)]
 
     def chains(self) -> list[Chain]:
         """Every axis, in exactly one chain."""

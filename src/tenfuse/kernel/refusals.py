@@ -45,3 +45,9 @@ class TooManyStages(Refusal):
 
     def __str__(self) -> str:
         return f"a kernel holds at most {self.limit} stages"
+
+
+@dataclass(frozen=True)
+class NoWayToMultiply(Refusal):
+    def __str__(self) -> str:
+        return "the loops that they share do not suit the layout of a quantized matrix"

@@ -14,9 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from tenfuse.base.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product
+from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product, total
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load
+from tenfuse.ir.quantized import GROUP
 from tenfuse.ir.stages import (
     Kind,
     Map,
@@ -75,6 +76,15 @@ class WeightView:
     dtype: DType
     offset: int
     axes: Mapping[Var, Runs]
+    bits: float | None  # of an element of a quantized matrix, with its share of the scales
+
+    def element(self, at: Mapping[Var, Index]) -> Index:
+        """Its position in the constant."""
+        position = as_index(self.offset)
+        for axis, runs in self.axes.items():
+            parts = unflatten(at[axis], tuple(as_index(length) for length, _ in runs))
+            position += total(part * stride for part, (_, stride) in zip(parts, runs, strict=True))
+        return position
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +122,7 @@ def build_region(
         faults += len(outline.faults)
         if outline.weight:
             weights[f"w{number}"] = renaming.weight()
-    last = [loops[axis][0] for axis in matching.of[-1].values() if matching.is_shared(axis)]
+    last = [loops[axis][0] for axis in matching.shared]
     whole = frozenset(var for axis, (var, _) in loops.items() if axis.whole)
     named = frozenset(names[buffer] for buffer in constants) | weights.keys()
     return Region(tuple(tasks), tuple(dict.fromkeys(last)), whole, weights, frozenset(named))
@@ -173,7 +183,9 @@ class _Renaming:
             loop, chain = self.loops[self.matching.of[self.number][var]]
             parts = [(axis.extent.value or 0, axis.members[self.number]) for axis in chain.axes]
             axes[loop] = tuple((extent, weight.strides[part]) for extent, part in parts)
-        return WeightView(self.number, weight.load.dtype, weight.offset, axes)
+        form = weight.quantized.matrix.format if weight.quantized else None
+        bits = 8 * form.group_bytes / (GROUP * form.depth) if form else None
+        return WeightView(self.number, weight.load.dtype, weight.offset, axes, bits)
 
     def visit(self, node: Node) -> Any:
         if node not in self.done:

@@ -50,7 +50,15 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
             launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
     used = dict.fromkeys(name for launch in launches for name in launch.buffers)
     blocks = tuple(Block(name, program.bytes[name]) for name in used if name in program.position)
-    return Loops(program.signature, tuple(launches), weights, blocks)
+    # A quantized matrix has a name as a table, and others as a factor.
+    first = {id(array): name for name, array in weights.items()}
+    launches = [
+        replace(x, buffers=tuple(first[id(weights[y])] if y in weights else y for y in x.buffers))
+        for x in launches
+    ]
+    return Loops(
+        program.signature, tuple(launches), {x: weights[x] for x in first.values()}, blocks
+    )
 
 
 def _title(stages: Sequence[Stage]) -> str:

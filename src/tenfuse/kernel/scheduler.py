@@ -66,6 +66,8 @@ class Wiring:
 
 
 class Scheduler(ABC):
+    recomputes = False  # as in `Matching`
+
     def __init__(self, program: Stages, target: Target, options: Options, threads: int) -> None:
         self.program, self.target, self.options, self.threads = program, target, options, threads
         self._answers: dict[object, tuple[Choice, Estimate] | Refusal] = {}
@@ -127,7 +129,8 @@ class Scheduler(ABC):
         return self._answers[wiring.key]
 
     def _plan(self, wiring: Wiring) -> tuple[Choice, Estimate] | Refusal:
-        matching = Matching(wiring.outlines, wiring.stored)
+        recomputes = self.recomputes and self.options.fusion not in ("none", "greedy")
+        matching = Matching(wiring.outlines, wiring.stored, recomputes)
         if not wiring.alone and (refusal := self._too_serial(matching)):
             return refusal
         constants = frozenset(x for x in wiring.buffers if x in self.program.constants)
@@ -140,7 +143,7 @@ class Scheduler(ABC):
         return refusal or self._starves(matching, dict.fromkeys(typical, 1), _HEAVY_ITEM)
 
     def _starves(self, matching: Matching, sizes: Mapping[Var, int], work: int) -> Refusal | None:
-        shared = [axis for axis in matching.of[0].values() if matching.is_shared(axis)]
+        shared = matching.shared
         tiles = math.prod(axis.extent.evaluate(sizes) for axis in shared)
         if shared and tiles >= self.threads:
             return None

@@ -55,7 +55,8 @@ def lower_graph(graph: g.Graph) -> s.Stages:
         lowering.add(node, element.index, s.Map(), element.value, element.views)
         stage = lowering.stages[-1]
         homes[stage.name] = s.Home(s.output_buffer(position), ZERO, s.row_major(stage.shape))
-    return s.Stages(graph.signature, tuple(lowering.stages), lowering.constants, homes).pruned()
+    stages, constants = tuple(lowering.stages), lowering.constants
+    return s.Stages(graph.signature, stages, constants, homes, lowering.quantized).pruned()
 
 
 class _Lowering:
@@ -63,6 +64,7 @@ class _Lowering:
         self.elements: dict[g.Node, _Element] = {}
         self.stages: list[s.Stage] = []
         self.constants: dict[str, Array] = {}
+        self.quantized: dict[str, g.Quantized] = {}
         self._constant_names: dict[object, str] = {}
         self._factors = {
             x
@@ -115,6 +117,10 @@ class _Lowering:
                 )
             case g.Constant(array):
                 return None, self._constant(array, index)
+            case g.Quantized(matrix):
+                name = self._constant_names.setdefault(primitive, f"c{len(self.constants)}")
+                self.constants[name], self.quantized[name] = matrix.packed, primitive
+                return None, v.load(dtype, name, (s.flatten(index, node.shape),))
             case g.Sizes(sizes):
                 flat = s.flatten(index, node.shape)
                 return None, v.from_index(

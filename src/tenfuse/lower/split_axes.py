@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tenfuse.expr import ONE, ZERO, Index, Shape, Var, exact_quotient, substitute, walk
 from tenfuse.expr.index import Div
+from tenfuse.ir.quantized import GROUP
 from tenfuse.ir.stages import Reduce, Scan, Stage, Stages, extent
 
 
@@ -27,6 +28,8 @@ def split_axes(program: Stages, whole_windows: bool = False) -> Stages:
             if not _can_split(owner, axis, factor) or any(
                 _slides(x, owner, axis, factor) for x in readers
             ):
+                continue
+            if _cuts_quantized(owner, axis, factor, program):
                 continue
             if whole_windows and _moves_window(owner, axis):
                 continue
@@ -106,6 +109,12 @@ def _slides(reader: Stage, owner: Stage, axis: Var, factor: Index) -> bool:
         and not set(x.atoms) >= set((x // factor).atoms)
         for x in reads
     )
+
+
+def _cuts_quantized(stage: Stage, axis: Var, factor: Index, program: Stages) -> bool:
+    """Whether a product would take a quantized matrix in pieces of less than a group."""
+    reads = any(x.buffer in program.quantized and axis in x.variables for x in stage.loads)
+    return bool(stage.factors) and reads and bool((factor.value or 1) % GROUP)
 
 
 def _moves_window(stage: Stage, axis: Var) -> bool:

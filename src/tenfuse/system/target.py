@@ -15,6 +15,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +46,19 @@ class Cpu:
         return self
 
     @property
+    def features(self) -> frozenset[str]:
+        """As NumPy names them, or in lower case as Linux does."""
+        return frozenset(_FEATURES[self.name])
+
+    @property
     def byte_dot(self) -> bool:
         """Whether one instruction sums four products of bytes."""
-        return self.name.endswith(("+vnni", "+dotprod"))
+        return not self.features.isdisjoint(("AVX512VNNI", "avx_vnni", "ASIMDDP"))
 
     @property
     def dot_operand(self) -> DType:
         """What that instruction multiplies int8 by."""
-        return DType.UINT8 if self.name.endswith("+vnni") else DType.INT8
+        return DType.UINT8 if self.name.startswith("x86") else DType.INT8
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,7 @@ _TARGETS = {
     for target in (
         Cpu("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
         Cpu("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
+        Cpu("x86-64-v3+vnni", 8, 16, ("-march=x86-64-v3", "-mavxvnni"), 32 * KIB, MIB, 8 * MIB),
         Cpu("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
         Cpu("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
         Cpu("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
@@ -92,6 +99,7 @@ _V4_FEATURES = (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "A
 _FEATURES = {
     "x86-64-v4+vnni": (*_V4_FEATURES, "AVX512VNNI"),
     "x86-64-v4": _V4_FEATURES,
+    "x86-64-v3+vnni": (*_V3_FEATURES, "avx_vnni"),
     "x86-64-v3": _V3_FEATURES,
     "x86-64": ("SSE2",),
     "armv8.2-a+dotprod": ("ASIMD", "ASIMDDP"),
@@ -112,9 +120,16 @@ def best_first(names: Collection[str]) -> list[str]:
 def runnable_targets() -> tuple[str, ...]:
     """The names of the targets whose code this machine can run, best first."""
     # NumPy has asked both the processor and the operating system, on every platform.
-    present = _multiarray_umath.__cpu_features__
+    present = _multiarray_umath.__cpu_features__ | _linux_features()
     # An older release does not list the scalar extensions, which came with AVX2.
     return tuple(name for name in _TARGETS if all(present.get(x, True) for x in _FEATURES[name]))
+
+
+@cache
+def _linux_features() -> dict[str, bool]:
+    """Those that NumPy does not know."""
+    flags = set(_read(Path("/proc/cpuinfo")).partition("\n\n")[0].split())
+    return {x: x in flags for each in _FEATURES.values() for x in each if x.islower()}
 
 
 def usable_targets() -> tuple[str, ...]:

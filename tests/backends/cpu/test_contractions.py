@@ -7,7 +7,6 @@ from tenfuse.base.options import Dim
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.convolution import Slide, convolve
-from tenfuse.frontends.composites.quantization import blockwise_matmul
 from tenfuse.frontends.primitives import cast, contract, elementwise, scan
 from tenfuse.ir.loops import THREADS
 from tenfuse.ir.stages import extent
@@ -140,20 +139,3 @@ def test_a_deep_product_of_two_variables_streams_with_full_tiles():
     assert plan.streamed
     assert min(cut.capacity for cut in plan.cuts.values()) >= program.target.lanes
     program.check(normal(130, 5000), normal(5000, 200))
-
-
-def test_weights_with_a_scale_for_each_block_stay_bytes():
-    weights = np.random.default_rng(0).integers(-8, 8, (64, 6, 32), np.int8)
-
-    def layer(x):
-        return blockwise_matmul(
-            x, x.builder.constant(weights), x.builder.constant(normal(64, 6)), 192
-        )
-
-    program = Program(layer, ("rows", 192))
-    assert sorted(x.nbytes for x in program.part.loops.weights.values()) == [
-        64 * 6 * 4,
-        weights.size,
-    ]
-    assert len(program.plans) == 1
-    program.check(normal(9, 192))

@@ -22,6 +22,7 @@ from tenfuse.system.target import Cpu, default_threads, runnable_targets
 
 
 class CpuBackend(Backend):
+    multiplies_quantized = True
     window_passes = ((winograd,),)
     axis_passes = ((spread_groups,),)
 

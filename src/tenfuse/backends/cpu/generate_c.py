@@ -10,6 +10,7 @@ from importlib.resources import files
 
 from tenfuse.backends.cpu.prelude import prelude
 from tenfuse.backends.cpu.printer import KernelCode, print_kernel
+from tenfuse.base.dtypes import DType
 from tenfuse.host.artifacts import Code
 from tenfuse.host.program import HostProgram, header
 from tenfuse.ir.flow import Linked
@@ -19,6 +20,7 @@ from tenfuse.system.target import Cpu
 # Files compile in parallel, and each pays for the prelude, so a file should be worth that.
 _CHARACTERS_PER_FILE = 60_000
 _MOST_FILES = 8
+_ROUTINE_TYPES = frozenset({DType.INT8, DType.UINT8, DType.FLOAT16, DType.BFLOAT16})
 _READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
   return __builtin_memcpy(to, from, bytes), 0;
 }
@@ -36,7 +38,9 @@ def generate_c(program: Linked, cpu: Cpu) -> Code:
         min(shares, key=lambda share: sum(len(x.text) for x in share)).append(code)
     sources = {f"kernels{number}.c": _file(share) for number, share in enumerate(shares) if share}
     routines = dict(unit for kernel in program.kernels for unit in kernel.routines)
-    sources |= {f"{name}.c": f"{_file([])}\n{text}" for name, text in routines.items()}
+    sources |= {
+        f"{name}.c": "\n".join([prelude(_ROUTINE_TYPES), text]) for name, text in routines.items()
+    }
     sources["host.c"] = host.text + _READ
     alone = {name: code.text for name, code in kernels.items()}
     return Code(sources, alone, tuple(host.faults), host.open_outputs)

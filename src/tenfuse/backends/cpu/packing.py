@@ -52,7 +52,21 @@ class RoutinePacking(Packing):
         return packed.reshape(-1)
 
 
+@dataclass(frozen=True)
+class AsItIs(Packing):
+    """A quantized matrix, which has one layout for all its readers."""
+
+    @property
+    def element(self) -> DType:
+        return DType.UINT8
+
+    def pack(self, flat: Array) -> Array:
+        return flat
+
+
 def packing_for(view: WeightView, nest: VectorNest, lanes: int) -> Packing:
+    if nest.routine and nest.routine.format:
+        return AsItIs(view.stage, view.dtype, 0, (), (), 0, 1)
     order = [*(axis for axis in nest.axes if axis is not nest.lane), *nest.inner]
     if nest.lane in nest.axes:
         order.insert(len(nest.axes) - 1, nest.lane)

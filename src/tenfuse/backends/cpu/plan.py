@@ -63,13 +63,14 @@ class Plan:
 
     @cached_property
     def invariant(self) -> tuple[VectorNest, ...]:
-        """The nests of `before` that prepare rows for a routine, whatever the columns.
+        """The nests of `before` that give the same rows to a product, whatever its columns.
 
         They come first, and a thread's next tile keeps their results if it has the same rows.
         """
         found: list[VectorNest] = []
         shared, others = set(self.region.shared), set(self.layouts)
-        for nest in self.before if any(x.prepares for x in self.before) else ():
+        recomputes = any(not shared.issubset(task.axes) for task in self.region.tasks)
+        for nest in self.before if recomputes or any(x.prepares for x in self.before) else ():
             if shared - set(nest.axes) and others.isdisjoint(x.buffer for x in nest.loads):
                 found.append(nest)
                 others -= {task.name for task in nest.tasks}
@@ -90,7 +91,8 @@ class Plan:
     def bytes(self, access: Load, lengths: Mapping[Var, float] | None = None) -> int:
         """What the access covers over these lengths of its axes, by default their typical ones."""
         lengths = lengths or self.lengths
-        elements, reach = float(access.dtype.bytes), 1.0
+        view = self.region.weights.get(access.buffer)
+        elements, reach = view.bits / 8 if view and view.bits else float(access.dtype.bytes), 1.0
         for axis, stride in _strides(access):
             length = lengths[axis]
             if stride is not None and stride < reach:  # windows overlap

@@ -10,17 +10,18 @@ then works down whole vectors, and only the small operands are transposed.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tenfuse.backends.cpu.cost import Machine, cost
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.tiling import choose_tiles, scratch_bytes
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.backends.cpu.vectorize import Vectorizer
+from tenfuse.backends.cpu.vectorize import NoMicrokernel, Vectorizer
 from tenfuse.expr import Var
 from tenfuse.ir.stages import extent
 from tenfuse.kernel.nests import Nest, form_nests
-from tenfuse.kernel.refusals import ScratchTooLarge
+from tenfuse.kernel.refusals import NoWayToMultiply, Refusal, ScratchTooLarge
 from tenfuse.kernel.region import Region
 from tenfuse.kernel.scheduler import Estimate
 from tenfuse.kernel.stream import Sections, streamings
@@ -49,11 +50,9 @@ def _preference(choice: Choice) -> float:
     return choice.cost.seconds * risk(choice)
 
 
-def plan_region(
-    region: Region, sizes: Mapping[Var, int], setting: Setting
-) -> Choice | ScratchTooLarge:
+def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> Choice | Refusal:
     lengths = region.lengths_at(sizes)
-    refusals, choices = [], []
+    refusals, choices = list[ScratchTooLarge](), list[Choice]()
     for copies in (True, False):
         for draft in _drafts(region, lengths, setting.target, copies):
             plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
@@ -65,7 +64,7 @@ def plan_region(
         best = min(choices, key=_preference, default=None)
         if best and not (copies and _is_cramped_by_copies(best, setting)):
             return best
-    return min(refusals, key=lambda refusal: refusal.needed)
+    return min(refusals, key=lambda refusal: refusal.needed, default=NoWayToMultiply())
 
 
 def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
@@ -111,7 +110,8 @@ def _drafts(
         nests, kept = _nests(sections, not products) if sections.axis else plain
         for lane in forced:
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies, sections.axis)
-            yield _vectorized(sections, nests, vectorizer, lengths)
+            with suppress(NoMicrokernel):
+                yield _vectorized(sections, nests, vectorizer, lengths)
 
 
 def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:

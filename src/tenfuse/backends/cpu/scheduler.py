@@ -16,6 +16,7 @@ from tenfuse import expr
 from tenfuse.backends.cpu.cost import Machine, cost
 from tenfuse.backends.cpu.emit.kernel import Variant, emit_kernel
 from tenfuse.backends.cpu.microkernels import microkernels_for
+from tenfuse.backends.cpu.microkernels.microkernel import Operands
 from tenfuse.backends.cpu.plan_region import Choice, Setting, plan_region, risk
 from tenfuse.base.options import Options
 from tenfuse.ir.stages import Stage, Stages, extent
@@ -30,14 +31,17 @@ _FEW = 4
 
 
 class CpuScheduler(Scheduler):
+    recomputes = True
+
     def __init__(self, program: Stages, cpu: Cpu, options: Options, threads: int) -> None:
         super().__init__(program, cpu, options, threads)
         limit = cpu.l2_bytes // 2 if options.scratch_limit is None else options.scratch_limit
-        machine = Machine(threads, sum(array.nbytes for array in program.constants.values()))
+        machine = Machine(threads, program.constant_bytes)
         self.setting = Setting(cpu, machine, options.memory, limit)
 
     def microkernels(self, stage: Stage) -> tuple[Hashable, ...]:
-        return microkernels_for(stage, self.program, self.setting.target)
+        operands = Operands(stage, self.program, self.setting.target, self.options.precision)
+        return microkernels_for(operands) if stage.factors else ()
 
     def plan(self, region: Region, wiring: Wiring) -> tuple[Choice, Estimate] | Refusal:
         typical = self.program.signature.typical
@@ -45,7 +49,7 @@ class CpuScheduler(Scheduler):
         if isinstance(choice, ScratchTooLarge) and wiring.alone:  # it must run, whatever it needs
             roomy = replace(self.setting, scratch_limit=choice.needed)
             choice = plan_region(region, typical, roomy)
-        if isinstance(choice, ScratchTooLarge):
+        if isinstance(choice, Refusal):
             return choice if region.shared else UnboundedRegion()
         seconds = choice.cost.seconds * risk(choice)
         if share := min(math.isqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):

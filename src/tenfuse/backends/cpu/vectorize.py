@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.cycles import Access, arithmetic_cycles
@@ -30,6 +31,10 @@ _LIKELY_TILE = 128
 _ROWS_WORTH_A_COPY = 48
 _MOST_ROWS = 12
 _FEWEST_PANELS = 4
+
+
+class NoMicrokernel(Exception):
+    """A quantized matrix cannot be multiplied on these lanes, or without a copy of the rows."""
 
 
 class Vectorizer:
@@ -54,6 +59,7 @@ class Vectorizer:
         self.streamed = streamed
         self.layouts: dict[str, Layout] = {}
         self._copies = 0
+        self._prepared: dict[object, Task] = {}  # rows that another product can take as they are
 
     def vectorize(self, nest: Nest) -> list[VectorNest]:
         """The nest, between the copies that it needs."""
@@ -62,9 +68,13 @@ class Vectorizer:
             for lane in self._candidates(nest)
             for tiled in self._register_tiles(VectorNest.of(nest, lane))
         ]
+        if not options:
+            raise NoMicrokernel
         best = options[0] if len(options) == 1 else min(options, key=self._cycles)
         self._copies += len(best) - 1
         for each in best:
+            if each.anchor and each.prepares and (key := _preparation(each.prepares, each.anchor)):
+                self._prepared[key] = each.anchor
             for task in each.tasks:
                 if task.name in self.kept or len(best) > 1:
                     self.layouts.setdefault(task.name, Layout.of(task, each))
@@ -135,8 +145,8 @@ class Vectorizer:
     def _with_copies(self, nest: VectorNest) -> list[VectorNest]:
         lane, before, after = nest.lane, list[VectorNest](), list[VectorNest]()
         if nest.routine:
-            rows, nest = _split_off_rows(nest)
-            before = self._with_copies(rows)
+            rows, nest = _split_off_rows(nest, self._prepared)
+            before = self._with_copies(rows) if rows else []
         if lane and self.copies:
             name = f"copy{self._copies}_"
             copied = {}
@@ -166,12 +176,18 @@ class Vectorizer:
             return [nest]
         length = extent(lane).value if lane else 1
         needed = math.ceil((length or 4 * lanes) / lanes)
+        quantized = any(x.bits for x in map(self.region.weights.get, nest.reads) if x)
+        if quantized and not (nest.multiplies_matrices and self._has_groups_on_lanes(nest)):
+            return []
         if not nest.register_tiled:
             along = isinstance(anchor.kind, Scan) and anchor.kind.axis is lane
             light = sum(arithmetic_cycles(x.body, lanes) for x in (*nest.prologue, anchor)) < 4
             return [replace(nest, vectors=1 if along else min(needed, 4 if light else 2))]
         others = [axis for axis in nest.axes if axis is not lane]
         inner = sorted(nest.inner, key=lambda axis: self._depth(nest, axis))
+        if quantized:  # in the order of its depth
+            view = self.region.weights[nest.factors[1].loads[-1].buffer]
+            inner.sort(key=lambda axis: -view.axes[axis][-1][1])
         nest = replace(nest, inner=tuple(inner))
         if not nest.multiplies_matrices:
             size = cycles.registers(anchor.body.dtype)
@@ -201,6 +217,17 @@ class Vectorizer:
             min(accumulators // vectors, _MOST_ROWS, extent(row).value or _MOST_ROWS) if row else 1
         )
         return replace(nest, row=row, rows=rows, vectors=vectors)
+
+    def _has_groups_on_lanes(self, nest: VectorNest) -> bool:
+        """Whether neighboring lanes are neighboring columns of the weight, as is its depth."""
+        panel = nest.factors[1]
+        view = self.region.weights.get(panel.buffer) if isinstance(panel, Load) else None
+        if view is None or nest.lane is None:
+            return False
+        depth = math.prod(self.whole_lengths[axis] for axis in nest.inner)
+        runs = [view.axes[axis] for axis in (nest.lane, *nest.inner)]
+        dense = all(a[1] == b[0] * b[1] for each in runs for a, b in pairwise(each))
+        return dense and runs[0][-1][1] == depth
 
     def _placement(self, nest: VectorNest) -> Placement:
         row, panel = map(unconverted, nest.factors)
@@ -335,14 +362,28 @@ class Vectorizer:
         return replace(nest, cycles=(inner, outer))
 
 
-def _split_off_rows(product: VectorNest) -> tuple[VectorNest, VectorNest]:
-    """The nest that prepares the rows for a routine, and the product of those."""
+def _split_off_rows(
+    product: VectorNest, prepared: Mapping[object, Task]
+) -> tuple[VectorNest | None, VectorNest]:
+    """The nest that prepares the rows for a routine, unless one has, and the product of those."""
     assert product.anchor
     (row, panel), inner = product.factors, product.inner
-    axes = tuple(x for x in product.axes if x is not product.lane)
-    task = Task(f"{product.anchor.name}_rows", axes, Reduce(Op.ADD, inner), row, inner=inner)
+    axes = tuple(
+        x for x in product.axes if x is not product.lane and x in row.variables | {product.row}
+    )
+    fresh = Task(f"{product.anchor.name}_rows", axes, Reduce(Op.ADD, inner), row, inner=inner)
+    task = prepared.get(_preparation(product, fresh), fresh)
     product = replace(product, anchor=replace(product.anchor, body=call(Op.MUL, task.own, panel)))
-    return VectorNest(axes, inner, anchor=task, lane=inner[-1], prepares=product), product
+    rows = VectorNest(axes, inner, anchor=task, lane=inner[-1], prepares=product)
+    return rows if task is fresh else None, product
+
+
+def _preparation(product: VectorNest, rows: Task) -> object:
+    """Equal where the records would be. With a head, they depend on the weights."""
+    assert product.routine
+    if product.routine.head_bytes(1):
+        return None
+    return product.routine, product.row, rows.axes, rows.body
 
 
 def _copy(task: Task, lane: Var | None, row: Var | None, each: float) -> VectorNest:

@@ -69,6 +69,8 @@ def winograd(program: Stages) -> Stages:
 
 def _convolution(stage: Stage, program: Stages) -> _Convolution | None:
     weight = weight_of(stage, program)
+    if weight and weight.quantized:
+        return None
     if weight is None or stage.dtype is not DType.FLOAT32 or weight.load not in stage.factors:
         return None
     pixel = stage.factors[stage.factors[0] is weight.load]

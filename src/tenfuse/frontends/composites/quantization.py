@@ -10,15 +10,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, Index, Op, product
 from tenfuse.frontends import known, views
-from tenfuse.frontends.builder import Tensor
+from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.convolution import Slide, convolve_windows, windows
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.normalization import split_axis, widen
 from tenfuse.frontends.composites.resizing import along, repeat
-from tenfuse.frontends.primitives import cast, contract, elementwise, reduce, where
+from tenfuse.frontends.primitives import cast, elementwise, reduce, where
+from tenfuse.ir.graph import Quantized
+from tenfuse.ir.quantized import QuantizedMatrix, split_fields
 
 
 def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -91,17 +95,78 @@ def unpack(packed: Tensor, bits: int) -> Tensor:
     return views.reshape(fields, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
 
 
-def blockwise_matmul(x: Tensor, weights: Tensor, scales: Tensor, depth: int) -> Tensor:
-    """By integers [columns, blocks, block], of which the first `depth` count, and scales for each.
+def packed_matrix(
+    stored: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    bits: int,
+    block: int,
+    depth: int,
+    rounds_rows: bool = False,
+) -> Tensor | None:
+    """The float32 [columns, depth] of constant fields in bytes, if it can stay packed.
 
-    A scale multiplies the sum over its block, so no weight is ever stored as a float.
+    Scales are [columns, blocks]. Zero points of uint8 are fields too.
     """
-    x = views.conform(x, -1, depth, "the weights have {} rows, but the input {} columns")
-    rows = list(range(x.rank - 1))
-    x = views.pad(x, -1, 0, product(weights.shape[1:]) - depth)
-    x = views.reshape(x, (*x.shape[:-1], *weights.shape[1:]))
-    sums = contract(x, [*rows, *"bk"], cast(weights, x.dtype), "nbk", [*rows, *"bn"])
-    return contract(sums, [*rows, *"bn"], cast(scales, x.dtype), "nb", [*rows, "n"])
+    arrays = [known.constant(x) for x in (stored, scales, zeros) if x is not None]
+    if any(x is None or not x.size for x in arrays) or not _packs(scales, block):
+        return None
+    fields, factors, *offsets = (x for x in arrays if x is not None)
+    if (
+        bits not in (2, 4, 8)
+        or fields.dtype != np.uint8
+        or fields.size * 8 != factors.size * block * bits
+    ):
+        return None
+    if offsets and offsets[0].dtype == np.uint8:
+        offsets[0] = split_fields(offsets[0], bits)
+    if offsets and offsets[0].shape[1] < factors.shape[1]:
+        return None
+    middle = offsets[0][:, : factors.shape[1]] if offsets else None
+    made = QuantizedMatrix(bits, block, depth, fields.reshape(len(factors), -1), factors, middle)
+    places = (
+        (x.ctypes.data, x.size, x.dtype, x.flags.c_contiguous) for x in arrays if x is not None
+    )
+    matrix = stored.builder.quantized.setdefault((bits, block, depth, *places), made)
+    return _as_tensor(stored.builder, matrix, rounds_rows)
+
+
+def pack_matrix(
+    x: Tensor, scales: Tensor, zeros: Tensor | None, axis: int, block: int
+) -> Tensor | None:
+    """Like `dequantize` by blocks along `axis`, for constant bytes, in as few bits as hold them."""
+    if x.rank != 2 or x.dtype.bytes != 1 or not x.dtype.is_integer or not _packs(scales, block):
+        return None
+    order = (1, 0) if views.axis_of(x, axis) == 0 else (0, 1)
+    arrays = [known.constant(each) for each in (x, scales, zeros) if each is not None]
+    if any(each is None or not each.size or each.ndim != 2 for each in arrays):
+        return None
+    values, factors, *offsets = (each.transpose(order) for each in arrays if each is not None)
+    columns, depth = values.shape
+    if any(each.shape != (columns, -(-depth // block)) for each in (factors, *offsets)):
+        return None
+    least, most = min(int(values.min()), 0), int(values.max())
+    bits, shift = next(
+        (bits, shift)
+        for bits in (2, 4, 8)
+        for shift in (0, 1 << bits - 1)
+        if least + shift >= 0 and most + shift < 1 << bits
+    )
+    fields = np.zeros((columns, factors.shape[1] * block), np.uint8)
+    fields[:, :depth] = values.view(np.uint8) + np.uint8(shift)
+    stored = sum(fields[:, n :: 8 // bits] << np.uint8(n * bits) for n in range(8 // bits))
+    middle = (offsets[0] if offsets else np.zeros_like(factors)).astype(np.float32) + shift
+    matrix = QuantizedMatrix(bits, block, depth, np.asarray(stored), factors, middle)
+    return views.transpose(_as_tensor(x.builder, matrix, False), order)
+
+
+def _packs(scales: Tensor, block: int) -> bool:
+    return block > 0 and block % 16 == 0 and scales.dtype.arithmetic is DType.FLOAT32
+
+
+def _as_tensor(builder: Builder, matrix: QuantizedMatrix, rounds_rows: bool) -> Tensor:
+    shape = len(matrix.stored), matrix.depth
+    return builder.add(Quantized(matrix, rounds_rows), (), DType.FLOAT32, shape)
 
 
 def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, constant, substitute
 from tenfuse.expr.value import Load
 from tenfuse.ir.loops import Body, Call, Statement, Store
+from tenfuse.ir.quantized import GROUP
 from tenfuse.ir.stages import extent, flatten
 
 
@@ -78,9 +79,10 @@ def multiply_panels(frame: Frame, nest: VectorNest) -> Body:
 
         first = substitute(columns[0].at[lane], {frame.lane: ZERO})
         operands = (
-            _rows(frame, f"{anchor.name}_rows", with_row(at, ZERO)),
+            _rows(frame, nest.factors[0].loads[-1].buffer, with_row(at, ZERO)),
             rows.length,
             _weights(frame, nest, at, first),
+            extent(lane) - first,
             expr.product(map(extent, nest.inner)),
         )
         call = Call(_routine(frame, nest, "multiply"), result(ZERO, 0, ZERO), operands)
@@ -111,12 +113,18 @@ def _weights(frame: Frame, product: VectorNest, at: Binding, column: Index | Non
     """The panel that starts at `column`, or else the head of its matrix."""
     weight = frame.plan.weight_of(product)
     assert weight
-    packing = packing_for(frame.plan.region.weights[weight.buffer], product, frame.lanes)
-    assert isinstance(packing, RoutinePacking)
-    outer = tuple(at[axis] for axis in packing.axes[: packing.lane])
-    address = flatten(outer, tuple(map(constant, packing.lengths[: packing.lane])))
-    address *= packing.matrix_bytes
-    if column is not None:
-        address += packing.panel_offset(column // packing.width)
-    name = frame.packings.setdefault(packing, f"w{len(frame.packings)}")
+    view = frame.plan.region.weights[weight.buffer]
+    packing = packing_for(view, product, frame.lanes)
+    name, address = frame.packings.setdefault(packing, f"w{len(frame.packings)}"), ZERO
+    if isinstance(packing, RoutinePacking):
+        outer = tuple(at[axis] for axis in packing.axes[: packing.lane])
+        address = flatten(outer, tuple(map(constant, packing.lengths[: packing.lane])))
+        address *= packing.matrix_bytes
+        if column is not None:
+            address += packing.panel_offset(column // packing.width)
+    elif column is not None:
+        form = product.routine and product.routine.format
+        assert form and product.lane
+        start = view.element({**at, product.lane: column} | dict.fromkeys(product.inner, ZERO))
+        address = start // (form.depth * GROUP) * form.group_bytes
     return Load(DType.UINT8, name, (address,), ONE)

@@ -5,16 +5,19 @@ microkernels_for(x @ w in float32)   ->   (MultiplyAdd(), Pairs())
 
 from __future__ import annotations
 
-from tenfuse.backends.cpu.microkernels import byte_dot, multiply_add, pairs
+from tenfuse.backends.cpu.microkernels import (
+    byte_dot,
+    multiply_add,
+    pairs,
+    quantized_bytes,
+    quantized_floats,
+)
 from tenfuse.backends.cpu.microkernels.microkernel import Microkernel, Operands
-from tenfuse.ir.stages import Stage, Stages
-from tenfuse.system.target import Cpu
 
-_OFFERS = (multiply_add.offer, byte_dot.offer, pairs.offer)
+_FOR_ARRAYS = (multiply_add.offer, byte_dot.offer, pairs.offer)
+_FOR_QUANTIZED = (quantized_floats.offer, quantized_bytes.offer)
 
 
-def microkernels_for(stage: Stage, program: Stages, cpu: Cpu) -> tuple[Microkernel, ...]:
-    if not stage.factors:
-        return ()
-    operands = Operands(stage, program, cpu)
-    return tuple(each for offer in _OFFERS for each in offer(operands))
+def microkernels_for(operands: Operands) -> tuple[Microkernel, ...]:
+    offers = _FOR_QUANTIZED if operands.quantized else _FOR_ARRAYS
+    return tuple(each for offer in offers for each in offer(operands))

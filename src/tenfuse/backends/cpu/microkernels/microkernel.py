@@ -20,6 +20,8 @@ from typing import Any, ClassVar
 
 from tenfuse.base.dtypes import Array
 from tenfuse.expr.value import Value, unconverted
+from tenfuse.ir.graph import Quantized
+from tenfuse.ir.quantized import BlockFormat
 from tenfuse.ir.stages import Stage, Stages
 from tenfuse.ir.weights import Weight, weight_of
 from tenfuse.system.target import Cpu
@@ -32,10 +34,15 @@ class Operands:
     stage: Stage
     program: Stages
     cpu: Cpu
+    precision: str | None
 
     @cached_property
     def weight(self) -> Weight | None:
         return weight_of(self.stage, self.program)
+
+    @property
+    def quantized(self) -> Quantized | None:
+        return self.weight.quantized if self.weight else None
 
     @property
     def activations(self) -> Value:
@@ -74,7 +81,11 @@ class Placement:
 @dataclass(frozen=True)
 class Microkernel(ABC):
     cpu: Cpu
-    note: ClassVar[str] = ""  # for reports
+
+    @property
+    def note(self) -> str:
+        """For reports."""
+        return ""
 
     @property
     def terms(self) -> int:
@@ -102,15 +113,17 @@ class Step(Microkernel):
 
 
 class Routine(Microkernel):
-    """`header` defines these two, and may use the prelude, `TF_VECTORS` and its own `parameters`:
+    """`headers` define these two, with the prelude, `TF_VECTORS` and their own `parameters`:
 
         void $_prepare(void *record, const void *row, const void *head, i64 depth);
-        void $_multiply(void *results, const void *records, i64 rows, const void *panel, i64 depth);
+        void $_multiply(void *results, const void *records, i64 rows, const void *panel,
+                        i64 columns, i64 depth);
 
-    A packed matrix is a head, then its panels of `TF_VECTORS` vectors. Results are as wide.
+    A packed matrix is a head, then its panels of `TF_VECTORS` vectors. Results are as wide, but
+    only the first `columns` count.
     """
 
-    header: ClassVar[str]
+    headers: ClassVar[tuple[str, ...]]
     preparing_cycles: ClassVar[float]  # for one vector of a row
 
     def suits(self, placement: Placement) -> bool:
@@ -123,12 +136,17 @@ class Routine(Microkernel):
     def head_bytes(self, depth: int) -> int:
         return 0
 
-    @abstractmethod
-    def panel_bytes(self, depth: int, width: int) -> int: ...
+    @property
+    def format(self) -> BlockFormat | None:
+        """Of a routine that reads a quantized matrix as it is. It needs neither of the next two."""
+        return None
 
-    @abstractmethod
+    def panel_bytes(self, depth: int, width: int) -> int:
+        raise NotImplementedError(self)
+
     def pack(self, matrix: Array, width: int, head: Array, panels: Array) -> None:
         """Fills the bytes of `head` and of each of `panels`."""
+        raise NotImplementedError(self)
 
     @property
     def parameters(self) -> dict[str, int]:
@@ -137,9 +155,9 @@ class Routine(Microkernel):
     def unit(self, vectors: int) -> tuple[str, str]:
         """The name that its functions start with, and their C."""
         numbers = {"TF_VECTORS": vectors, **self.parameters}
-        name = "_".join(["tf", self.header.removesuffix(".h"), *map(str, numbers.values())])
+        name = "_".join(["tf", self.headers[-1].removesuffix(".h"), *map(str, numbers.values())])
         lines = [f"#define {macro} {value}" for macro, value in numbers.items()]
-        headers = (files(__package__).joinpath(x) for x in ("routine.h", self.header))
+        headers = (files(__package__).joinpath(x) for x in ("routine.h", *self.headers))
         lines += [x.read_text(encoding="utf-8").replace("$", name) for x in headers]
         return name, "\n".join(lines)
 

@@ -27,10 +27,6 @@ TF_INLINE f32v tf_sum(f32v a, f32v b) { return a + b; }
 TF_INLINE f32v tf_add_product(f32v total, f32v x, f32v w) { return tf_fma_f32v(x, w, total); }
 #endif
 
-TF_INLINE f32v tf_load_below(const f32 *row, i64 k, i64 end) {
-  return k + TF_LANES <= end ? tf_load_f32v(row + k) : tf_load_masked_f32v(row + k, tf_lanes_below(end - k));
-}
-
 TF_SHARED void $_prepare(void *record, const void *row, const void *head, i64 depth) {
   f32 *const facts = (f32 *)record, *const scaled = facts + TF_ROW;
   f32v fourths = {0}, masses = {0}, crosses = {0};
@@ -81,7 +77,7 @@ TF_INLINE void tf_tile(const int rows, f32 *results, const f32 *x, i64 stride, i
   TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) tf_store_f32v(results + r * TF_WIDTH + v * TF_LANES, totals[r][v]);
 }
 
-TF_SHARED void $_multiply(void *tile, const void *records, i64 rows, const void *panel, i64 depth) {
+TF_SHARED void $_multiply(void *tile, const void *records, i64 rows, const void *panel, i64 columns, i64 depth) {
   f32 *results = tile;
   const i64 third = depth / 3, stride = TF_ROW + (depth + 15) / 16 * 16;
   const i64 blocks = (third + TF_BLOCK_STEPS - 1) / TF_BLOCK_STEPS, row_blocks = (rows + TF_ROWS - 1) / TF_ROWS;

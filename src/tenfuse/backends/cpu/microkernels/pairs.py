@@ -38,7 +38,11 @@ class Pairs(Routine):
     balanced weights step by step. A record has a line of three numbers, then the scaled row.
     """
 
-    header, note, preparing_cycles = "pairs.h", "sums in pairs", 4.0
+    headers, preparing_cycles = ("pairs.h",), 4.0
+
+    @property
+    def note(self) -> str:
+        return "sums in pairs"
 
     def tile(self, needed: int) -> tuple[int, int]:
         vectors = panel_vectors(self.cpu.registers * 3 // 4, needed)

@@ -1,5 +1,6 @@
 /* What routines share. Their tiles are inlined for each count of rows, so that loops over rows and
  * vectors unroll and the accumulators stay in registers. */
+#define TF_SHARED __attribute__((visibility("hidden")))
 #define TF_WIDTH (TF_VECTORS * TF_LANES)
 #define TF_EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 
@@ -14,6 +15,10 @@
     TF_CASE(5, most, tile, __VA_ARGS__) TF_CASE(6, most, tile, __VA_ARGS__) \
     TF_CASE(7, most, tile, __VA_ARGS__) \
   }
+
+TF_INLINE f32v tf_load_below(const f32 *row, i64 k, i64 end) {
+  return k + TF_LANES <= end ? tf_load_f32v(row + k) : tf_load_masked_f32v(row + k, tf_lanes_below(end - k));
+}
 
 /* Fetches the weights that come next, spread evenly over the steps that use the present ones. */
 typedef struct { const u8 *at; i64 lines, pace; } tf_ahead;

@@ -3,9 +3,15 @@
 #define TF_SIGN_BITS ((i32r){0} + (i32)0x80808080)
 
 #if defined(__AVX512VNNI__) && TF_LANES == 16
+#define TF_VNNI(total, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
+#elif defined(__AVXVNNI__) && TF_LANES == 8
+#define TF_VNNI(total, a, b) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(a), "x"(b))
+#endif
+
+#ifdef TF_VNNI
 
 TF_INLINE i32v tf_dot_u8_i8(i32v total, i32v a, i32v b) {
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+  TF_VNNI(total, a, b);
   return total;
 }
 TF_INLINE i32v tf_dot_i8_u8(i32v total, i32v a, i32v b) { return tf_dot_u8_i8(total, b, a); }
@@ -62,7 +68,7 @@ TF_DOT(u8, i8) TF_DOT(i8, u8) TF_DOT(i8, i8) TF_DOT(u8, u8)
 
 /* For b from -64 to 64, where two products do fit in 16 bits. */
 TF_INLINE i32v tf_dot_u8_small(i32v total, i32v a, i32v b) {
-#if TF_LANES > 4 && !defined(__AVX512VNNI__)
+#if TF_LANES > 4 && !defined(TF_VNNI)
   i32r pairs;
   __asm__("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
   __asm__("vpaddd %1, %0, %0" : "+v"(total) : "v"(tf_dot_pairs(pairs, (i32r){0} + 0x10001)));

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tenfuse import expr
-from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
-from tenfuse.frontends import known, views
+from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, pooling, quantization
 from tenfuse.frontends.composites.indexing import take
@@ -174,24 +174,25 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits less precision, so it is ignored."""
+    """Of the permissions in `accuracy_level`, only that for int8 is used."""
     if weight_prepacked:
         raise UnsupportedError(a.builder.blame("weights packed for a GPU are not supported"))
     blocks = expr.ceil_divide(K, block_size)
-    stored = quantization.unpack(views.reshape(packed, (N, blocks * block_size * bits // 8)), bits)
-    scales = views.reshape(widen(scales), (N, blocks))
+    packed = views.reshape(packed, (N, blocks * block_size * bits // 8))
+    scales = views.reshape(scales, (N, blocks))
     if zeros is not None:
         zeros = views.reshape(zeros, (N, expr.product(zeros.shape) // N))
-
-    if blocks_of is None and (whole := _centered(packed, zeros, bits, block_size)) is not None:
-        weights = views.reshape(a.builder.constant(whole), (N, blocks, block_size))
-        total = quantization.blockwise_matmul(widen(a), weights, scales, K)
-        return cast(plus(total, bias), a.dtype)
 
     def spread(values: Tensor) -> Tensor:
         return repeat(values, 1, block_size) if blocks_of is None else take(values, blocks_of, 1)
 
-    weights = _blockwise(views.slice_axis(stored, 1, 0, K), scales, zeros, bits, spread)
+    settings = bits, block_size, K, accuracy_level == 4
+    weights = (
+        quantization.packed_matrix(packed, scales, zeros, *settings) if blocks_of is None else None
+    )
+    if weights is None:
+        stored = views.slice_axis(quantization.unpack(packed, bits), 1, 0, K)
+        weights = _blockwise(stored, widen(scales), zeros, bits, spread)
     return cast(plus(matmul(widen(a), move_axis(weights, 0, 1)), bias), a.dtype)
 
 
@@ -253,6 +254,10 @@ def gather_block_quantized(
     if axis == blocked or (is_packed and blocked != data.rank - 1):
         message = "blocks along the gathered axis, or across packed bytes, are not supported"
         raise UnsupportedError(data.builder.blame(message))
+    if is_packed and data.rank == scales.rank == 2 and (width := data.shape[1].value):
+        table = quantization.packed_matrix(data, scales, zeros, bits, block_size, width * 8 // bits)
+        if table is not None:
+            return cast(take(table, indices, 0), scales.dtype)
     blocked += (indices.rank - 1) * (blocked > axis)
     stored, factors = take(data, indices, axis), widen(take(scales, indices, axis))
     zeros = None if zeros is None else take(zeros, indices, axis)
@@ -268,30 +273,6 @@ def gather_block_quantized(
         stored, spread(factors), None if zeros is None else spread(zeros)
     )
     return cast(real, scales.dtype)
-
-
-def _centered(packed: Tensor, zeros: Tensor | None, bits: int, size: int) -> Array | None:
-    """Constant weights less their zero points, if int8 holds them.
-
-    That takes more memory than fields of a byte do, but a product then widens them in registers.
-    """
-
-    def fields(x: Tensor) -> Array | None:
-        if x.dtype is not DType.UINT8 or (values := known.value(x)) is None or not values.size:
-            return None
-        parts = [values >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-        return np.stack(parts, -1).reshape(len(values), -1)
-
-    if (stored := fields(packed)) is None:
-        return None
-    if zeros is None:
-        return (stored - np.uint8(1 << (bits - 1))).view(np.int8)
-    if bits == 8 or (middle := fields(zeros)) is None:
-        return None
-    stored = stored.reshape(len(middle), -1, size)
-    if middle.shape[1] < stored.shape[1]:
-        return None
-    return (stored - middle[:, : stored.shape[1], None]).view(np.int8)
 
 
 def _blockwise(

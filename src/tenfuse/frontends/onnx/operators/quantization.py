@@ -14,7 +14,7 @@ from tenfuse.frontends.composites.quantization import spread
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.onnx import sliding
 from tenfuse.frontends.onnx.registry import element_type, operator
-from tenfuse.frontends.primitives import cast
+from tenfuse.frontends.primitives import cast, round_unless_multiplied
 
 
 @operator("QuantizeLinear", domain="com.microsoft")
@@ -50,9 +50,11 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    if (packed := quantization.pack_matrix(x, scale, zero, axis, block_size)) is not None:
+        return round_unless_multiplied(packed, dtype)
     zero = None if zero is None else spread(zero, x, axis, block_size)
-    real = quantization.dequantize(x, spread(scale, x, axis, block_size), zero)
-    return cast(real, element_type(output_dtype) if output_dtype else scale.dtype)
+    return cast(quantization.dequantize(x, spread(scale, x, axis, block_size), zero), dtype)
 
 
 @operator("DynamicQuantizeLinear", since=11)

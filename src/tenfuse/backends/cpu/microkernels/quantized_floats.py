@@ -1,0 +1,56 @@
+"""Multiply by a quantized matrix in float32, unpacking its weights on the way.
+
+    total[r][v] += row[r][k] * ((field[k][v] - zero[v]) * scale[v])
+
+A few rows take each weight from a register. More share a piece of the panel that is unpacked to
+the stack. Both sum in the same order, so a row's result does not depend on how many there are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tenfuse.backends.cpu.microkernels.microkernel import Operands, Routine
+from tenfuse.base.dtypes import DType
+from tenfuse.ir.quantized import GROUP, BlockFormat
+
+# As `quantized.h` numbers them.
+_TYPES = (None, DType.UINT8, DType.BFLOAT16, DType.FLOAT16, DType.FLOAT32)
+
+
+@dataclass(frozen=True)
+class QuantizedFloats(Routine):
+    """A record is the row, filled up with zeros to whole blocks."""
+
+    layout: BlockFormat
+    headers, preparing_cycles = ("quantized.h", "quantized_floats.h"), 1.0
+
+    @property
+    def note(self) -> str:
+        return f"{self.layout.bits}-bit weights"
+
+    @property
+    def format(self) -> BlockFormat:
+        return self.layout
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        form = self.layout
+        types = {"TF_SCALES": _TYPES.index(form.scales), "TF_ZEROS": _TYPES.index(form.zeros)}
+        return {"TF_BITS": form.bits, "TF_BLOCK": form.block, **types}
+
+    def tile(self, needed: int) -> tuple[int, int]:
+        vectors = max(self.cpu.registers // 8, GROUP // self.cpu.lanes)
+        return self.cpu.registers * 3 // 4, vectors
+
+    def cycles(self, plain: float) -> float:
+        return 1.1 * plain
+
+    def row_bytes(self, depth: Any) -> int:
+        return self.layout.blocks * self.layout.block * 4
+
+
+def offer(operands: Operands) -> list[QuantizedFloats]:
+    assert operands.quantized
+    return [QuantizedFloats(operands.cpu, operands.quantized.matrix.format)]

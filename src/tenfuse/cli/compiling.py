@@ -37,7 +37,8 @@ def add_program_flags(parser: argparse.ArgumentParser, kinds: str, *, whole: boo
             "--keep",
             action="append",
             metavar="NAME",
-            help="make this value, which may be an inner one, the output; may be repeated",
+            help="make this value, which may be an inner one, an output in place of the file's; "
+            "may be repeated",
         )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(constant=[], keep=None)
@@ -56,8 +57,18 @@ def add_model_flags(
     add("--memory", choices=MEMORY_MODES, help="how buffers share bytes (default: %(default)s)")
     add("--threads", type=int, metavar="N", help="threads that one call uses")
     add("--max-ops", type=int, metavar="N", help="most source operators in one kernel")
-    add("--scratch-limit", type=parse_bytes, metavar="BYTES", help="for one tile, such as 256K")
-    add("--workspace-limit", type=parse_bytes, metavar="BYTES", help="for a call, such as 64M")
+    add(
+        "--scratch-limit",
+        type=parse_bytes,
+        metavar="BYTES",
+        help="scratch that one tile may use, such as 256K",
+    )
+    add(
+        "--workspace-limit",
+        type=parse_bytes,
+        metavar="BYTES",
+        help="workspace that a call may use, such as 64M",
+    )
     parser.set_defaults(**dataclasses.asdict(Options()))
 
 

@@ -26,9 +26,9 @@ Given = Sequence[tuple[str, Shape]]
 
 _TYPICAL, _FIXED, _MOST = "--shape", "--fixed-shape", "--max-shape"
 _HELP = {
-    _TYPICAL: "an input's usual shape, which the compile tunes for",
-    _FIXED: "the only shape that an input may have; _ leaves a dim free",
-    _MOST: "the largest shape of an input, or of a value whose size is computed; _ is no limit",
+    _TYPICAL: "an input's typical shape, which the compile tunes for",
+    _FIXED: "fix an input's dims; _ leaves one free",
+    _MOST: "refuse larger inputs, or bound a size that depends on values; _ is no limit",
 }
 
 

@@ -66,6 +66,9 @@ class Op(Enum):
     TRUNC = "trunc"
     ROUND = "round"  # halves go to the even neighbor
 
+    def __repr__(self) -> str:
+        return self.value
+
 
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})

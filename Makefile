@@ -27,8 +27,8 @@ test-slow: $(VENV)/.test $(VENV)/.browser
 test-models: $(VENV)/.test $(VENV)/.bench $(VENV)/.libraries
 	$(PYTEST) -m "models and not gpu"
 
-# Needs an OpenCL driver, oclgrind and a C++ compiler. CUDA runs on a mock driver.
-test-gpu: $(VENV)/.test $(VENV)/.bench $(VENV)/.cuda $(VENV)/.opencl
+# Needs an OpenCL driver, oclgrind, chromium and a C++ compiler. CUDA runs on a mock driver.
+test-gpu: $(VENV)/.test $(VENV)/.browser $(VENV)/.bench $(VENV)/.cuda $(VENV)/.opencl
 	$(PYTEST) -m gpu --forbid-skips
 
 # The same CUDA tests on an NVIDIA card.

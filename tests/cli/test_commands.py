@@ -10,6 +10,7 @@ import onnx
 import onnx.parser
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import gpus
 
 from tenfuse.cli import main
 
@@ -140,7 +141,15 @@ def test_explain_saves_a_page_with_times_if_profiled(tenfuse):
     assert " ms " in tenfuse("explain model.onnx --html timed.html --profile --input inputs.npz")
     plain, timed = Path("plain.html").read_text(), Path("timed.html").read_text()
     assert "Gather" in plain and ">Time<" not in plain
-    assert "x[2, 3]" in timed and ">Time<" in timed
+    assert "x[2, 3]" in timed and ">Time<" in timed and "% of limit" in timed
+
+
+def test_a_saved_model_is_profiled_without_a_compiler_but_has_no_limits(tenfuse):
+    tenfuse("compile model.onnx --cpu native --output model.tenfuse")
+    line = "-m tenfuse explain model.tenfuse --profile --html timed.html"
+    gpus.python(*line.split(), CC="missing", TENFUSE_CACHE=str(Path("cache").resolve()))
+    timed = Path("timed.html").read_text()
+    assert ">Time<" in timed and "% of limit" not in timed
 
 
 @pytest.mark.parametrize(

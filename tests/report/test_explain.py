@@ -5,7 +5,9 @@ from functools import cache
 
 import numpy as np
 import pytest
+from support.small_models import parse
 
+import tenfuse
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Options
 from tenfuse.expr import Op
@@ -97,6 +99,46 @@ def test_memory_figures_are_those_of_the_planner_and_of_the_code(memory, rows):
     ]
     results = [(x.name, x.first, x.last) for x in figures.buffers if not x.scratch]
     assert results == [(name, n, n + 1) for n, name in enumerate(NAMES[:-1])]
+
+
+def test_the_bytes_alive_count_a_result_once_with_the_operand_it_may_overwrite():
+    figures = report(fusion="none")
+    tensors = [1, 2, 1, 1, 1]
+    scratch = {x.first: x.size for x in figures.buffers if x.scratch}
+    alive = [x["live_bytes"] for x in figures.to_dict()["kernels"]]
+    assert alive == [100 * ROW_BYTES * n + scratch.get(at, 0) for at, n in enumerate(tensors)]
+    assert max(alive) == figures.lower_bound_bytes
+
+
+def test_the_bytes_alive_include_what_passes_between_parts():
+    graph = """g (bool c, float[n, 16] x) => (float[n, 16] y) {
+        e = Exp(x)
+        r = If(c) <then_branch = a() => (float[n, 16] s) { s = Sin(e) },
+                   else_branch = b() => (float[n, 16] t) { t = Cos(e) }>
+        y = Tanh(r) }"""
+    figures = tenfuse.compile(parse(graph)).explain({"c": (), "x": (100, 16)})
+    alive = {launch.op_kinds[-1]: launch.live_bytes for launch in figures.kernels if launch.ops}
+    assert {kind: size // 6400 for kind, size in alive.items()} == {
+        "Exp": 1,
+        "Sin": 2,
+        "Cos": 2,
+        "Tanh": 1,
+    }
+    assert max(alive.values()) == figures.lower_bound_bytes
+
+
+def test_the_tiles_are_those_that_the_code_launches():
+    for rows in (0, 1, 100, 100_000):
+        loops = compiled(fusion="none").parts[0].loops
+        sizes = loops.signature.bind({"tokens": (rows,)}) | {THREADS.variable: 2}
+        expected = []
+        for launch in loops.launches:
+            known = dict(sizes)
+            for define in launch.kernel.setup:
+                known[define.var] = define.index.evaluate(known)
+            expected.append(launch.kernel.tile.extent.evaluate(known))
+        assert [x["tiles"] for x in report(rows, fusion="none").to_dict()["kernels"]] == expected
+    assert min(expected) > 2
 
 
 def test_a_description_survives_json_and_serves_any_shape():

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenfuse.report.at_shapes import figures_at
 from tenfuse.report.figures import Figures
+from tenfuse.report.limits import Limits
 from tenfuse.report.page import report_page
 from tenfuse.report.tables import launch_table
 
@@ -27,13 +28,15 @@ class Report(Figures):
     """What `Model.explain` gives. Each key of `to_dict` is an attribute too."""
 
     _code: Mapping[str, str] = field(default_factory=dict)  # the C text of each kernel
+    _name: str = ""  # of the model
+    _limits: Limits | None = None  # of the machine that timed it
 
     def to_dict(self) -> dict[str, Any]:
         data = asdict(self)
         return {item.name: data[item.name] for item in fields(Figures)}
 
     def to_html(self) -> str:
-        return report_page(self, self._code)
+        return report_page(self, self._code, self._name, self._limits)
 
     def __repr__(self) -> str:
         return launch_table(self)

@@ -95,12 +95,12 @@ def figures_at(
     whole.control.sort(key=lambda line: int(line.split()[1]))
     late = description["planned_at_run_time"]
     beside = _alive(between, (), len(whole.kernels))
-    kernels = [replace(x, live_bytes=x.live_bytes + beside[n]) for n, x in enumerate(whole.kernels)]
+    alive = [min((x.live_bytes or 0) + beside[n], height) for n, x in enumerate(whole.kernels)]
     return replace(
         whole,
-        kernels=kernels,
+        kernels=[replace(x, live_bytes=alive[n]) for n, x in enumerate(whole.kernels)],
         workspace_bytes=height,
-        lower_bound_bytes=min(max((x.live_bytes for x in kernels), default=0), height),
+        lower_bound_bytes=max(alive, default=0),
         planned_at_run_time_from=None if late is None else starts[late],
         computed_sizes=description["computed_sizes"],
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -22,7 +23,8 @@ class Launch:
     notes: list[str]
     seconds: float | None = None
     tiles: int | None = None  # for the threads to share. A file of format 1 may not say
-    live_bytes: int = 0  # alive during it, counted as for the lower bound
+    # Alive during it, counted as for the lower bound. A report in an old pickle does not say.
+    live_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,3 +82,7 @@ def by_kernel(figures: Figures) -> dict[str, list[Launch]]:
     for launch in figures.kernels:
         launches.setdefault(launch.name, []).append(launch)
     return launches
+
+
+def total_seconds(launches: Iterable[Launch]) -> float:
+    return sum(launch.seconds or 0.0 for launch in launches)

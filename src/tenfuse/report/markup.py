@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import html
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 from tenfuse.report.text import printable
@@ -18,10 +19,11 @@ class Markup(str):
 
 
 def tag(name: str, /, *children: str, **attributes: object) -> Markup:
-    """In an attribute's name, `_` stands for `-`, and is dropped at the end."""
+    """In an attribute's name, `_` stands for `-`, and is dropped at the end. False omits it."""
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escape(str(value))}"'
         for key, value in attributes.items()
+        if value is not False
     )
     if name in ("input", "meta"):
         return Markup(f"<{name}{pairs}>")
@@ -29,7 +31,39 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     return Markup(f"<{name}{pairs}>{inner}</{name}>")
 
 
-def document(title: str, totals: dict[str, str], *sections: Markup) -> str:
+def table(name: str, columns: Sequence[str], rows: Iterable[Markup]) -> Markup:
+    """It sorts and has its own scroller. A column whose title starts with `>` holds numbers."""
+    titles = (
+        tag("th", tag("button", title.lstrip(">")), class_=title[0] == ">" and "number")
+        for title in columns
+    )
+    whole = tag("table", tag("thead", tag("tr", *titles)), tag("tbody", *rows), aria_label=name)
+    return tag("div", whole, class_=f"scroller {name}")
+
+
+def number_cell(value: float | None, *shown: str) -> Markup:
+    """It sorts by `value`, and is empty if that is not known."""
+    if value is None:
+        return tag("td", data_value=-1)
+    return tag("td", *(shown or [f"{value:,}"]), class_="number", data_value=value)
+
+
+def tiles(*totals: Sequence[str]) -> Markup:
+    """Each has a title, a figure, and then the parts of a remark."""
+    return tag(
+        "dl",
+        *(
+            tag("div", tag("dt", title), tag("dd", figure, tag("small", *remark)))
+            for title, figure, *remark in totals
+        ),
+    )
+
+
+def note(*parts: str) -> Markup:
+    return tag("p", *parts, class_="note")
+
+
+def document(title: str, *sections: Markup) -> str:
     """A page that loads nothing and can run no script but its own."""
     style, script = (
         Markup(files("tenfuse.report").joinpath(name).read_text(encoding="utf-8"))
@@ -45,8 +79,7 @@ def document(title: str, totals: dict[str, str], *sections: Markup) -> str:
         tag("title", title),
         tag("style", style),
     )
-    tiles = (tag("div", tag("dt", name), tag("dd", value)) for name, value in totals.items())
-    body = tag("body", tag("h1", title), tag("dl", *tiles), *sections, tag("script", script))
+    body = tag("body", *sections, tag("script", script))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 

@@ -1,95 +1,237 @@
-"""A report as one page: totals, the memory plan, the launches and the code of each kernel."""
+"""A report as one page: the answers, then the kernels by cost, memory, launches and code."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
-from tenfuse.report.drawing import draw_plan
-from tenfuse.report.figures import Boundary, Figures, Launch, by_kernel
-from tenfuse.report.markup import Markup, document, tag
+from tenfuse.report.drawing import Plan, bytes_alive, draw_plan
+from tenfuse.report.figures import Boundary, Figures, Launch, by_kernel, total_seconds
+from tenfuse.report.limits import Limits
+from tenfuse.report.markup import Markup, document, note, number_cell, table, tag, tiles
+from tenfuse.report.tables import caveats, place, ratio
 from tenfuse.report.text import counted, format_bytes, format_shapes, tally
 
+_SHOWN_BOUNDARIES = 2  # on each side of a launch. A mask has one for every layer.
 
-def report_page(figures: Figures, code: Mapping[str, str]) -> str:
-    kernels = by_kernel(figures)
-    times = [launch.seconds for launch in figures.kernels if launch.seconds is not None]
-    totals = {
-        "operators": f"{len({op for launch in figures.kernels for op in launch.ops}):,}",
-        "launches": f"{len(figures.kernels):,}",
-        "distinct kernels": f"{len(kernels):,}",
-        "workspace": format_bytes(figures.workspace_bytes),
-        "lower bound": format_bytes(figures.lower_bound_bytes),
-        "traffic": format_bytes(figures.traffic_bytes),
+
+def report_page(figures: Figures, code: Mapping[str, str], name: str, limits: Limits | None) -> str:
+    call = f"{format_shapes(figures.shapes) or 'No inputs'} on {place(figures)}"
+    plan = _plan(figures)
+    sections = {
+        "Kernels": _kernels(figures, limits),
+        "Memory": _memory(plan, figures.target),
+        "Launches": _launches(figures),
+        "Code": _code(figures, code),
     }
-    if times:
-        totals["time"] = _milliseconds(sum(times))
-    plan = draw_plan(
-        figures.buffers, figures.workspace_bytes, figures.lower_bound_bytes, len(figures.kernels)
-    )
-    legend = "Offset upward, lifetime across. Gray is the threads' scratch. Click for the writer."
     search = tag(
         "input", id="filter", type="search", placeholder="Find an operator", aria_label="filter"
     )
+    links = (tag("a", title, href=f"#{title.lower()}") for title in sections)
     return document(
-        f"{format_shapes(figures.shapes)} on {counted(figures.threads, 'thread')}",
-        totals,
-        tag("section", tag("h2", "Workspace", tag("small", legend)), plan),
-        tag("section", tag("h2", "Launches", search), _launches(figures, max(times, default=0))),
-        tag(
-            "section",
-            tag("h2", "Kernels"),
-            *(_kernel(name, launches, code[name]) for name, launches in kernels.items()),
+        f"{name}: {call}" if name else call,
+        tag("nav", search, tag("output", id="matches"), tag("div", *links)),
+        tag("h1", name or "Compiled model", " ", tag("small", call)),
+        _answers(figures, plan),
+        note(
+            "The lower bound is the most bytes alive at once: no workspace for these launches is "
+            "smaller. Traffic counts each byte that a launch reads or writes outside scratch, once."
+        ),
+        *(note(tag("b", f"{topic.capitalize()}: "), clause) for topic, clause in caveats(figures)),
+        *(
+            tag("section", tag("h2", title), *parts, id=title.lower())
+            for title, parts in sections.items()
         ),
     )
 
 
-def _launches(figures: Figures, slowest: float) -> Markup:
-    before: dict[int, list[Boundary]] = {}
-    for boundary in figures.boundaries:
-        before.setdefault(boundary.consumer, []).append(boundary)
-    names = ["#", "Kernel", "Operators", "Why it is apart from what it reads"]
-    numbers = ["Scratch", "Traffic", *["Time"] * (slowest > 0)]
-    header = [*(tag("th", x) for x in names), *(tag("th", x, class_="number") for x in numbers)]
-    rows = [
-        _launch(number, launch, before.get(number, []), slowest)
-        for number, launch in enumerate(figures.kernels)
-    ]
-    return tag("table", tag("thead", tag("tr", *header)), tag("tbody", *rows))
-
-
-def _launch(number: int, launch: Launch, before: Sequence[Boundary], slowest: float) -> Markup:
-    names = tag("ul", *(tag("li", op) for op in launch.ops))
-    cells = [
-        tag("td", str(number)),
-        tag("td", tag("a", launch.name, href=f"#kernel-{launch.name}"), class_="name"),
-        tag("td", tag("details", tag("summary", tally(launch.op_kinds) or "a copy"), names)),
-        tag("td", *map(_boundary, before), class_="why"),
-        tag("td", format_bytes(launch.scratch_bytes), class_="number"),
-        tag("td", format_bytes(launch.traffic_bytes), class_="number"),
-    ]
-    if slowest > 0:
-        seconds = launch.seconds or 0.0
-        bar = tag("div", class_="bar", style=f"width: {seconds / slowest:.1%}")
-        cells.append(tag("td", _milliseconds(seconds), bar, class_="number"))
-    return tag("tr", *cells, id=f"launch-{number}")
-
-
-def _boundary(boundary: Boundary) -> Markup:
-    return tag(
-        "p",
-        tag("a", f"#{boundary.producer}", href=f"#launch-{boundary.producer}"),
-        f" {boundary.reason}",
-        tag("span", f"{boundary.producer_op} → {boundary.consumer_op}"),
+def _plan(figures: Figures) -> Plan:
+    known = [x.live_bytes for x in figures.kernels if x.live_bytes is not None]
+    alive = dict(enumerate([*known, 0]))
+    if not known:
+        # Overwrites are not known either, so the curve is cut off at the bound.
+        sums = bytes_alive(figures.buffers).items()
+        alive |= {step: min(size, figures.lower_bound_bytes) for step, size in sums}
+    return Plan(
+        figures.buffers, alive, figures.workspace_bytes, figures.lower_bound_bytes, "launch"
     )
 
 
-def _kernel(name: str, launches: Sequence[Launch], code: str) -> Markup:
-    facts = [counted(len(launches), "launch", "launches"), *launches[0].notes]
-    if launches[0].seconds is not None:
-        facts.insert(1, _milliseconds(sum(launch.seconds or 0.0 for launch in launches)))
-    summary = tag("summary", tag("code", name), tag("small", "; ".join(facts)))
-    return tag("details", summary, tag("pre", code), id=f"kernel-{name}", class_="kernel")
+def _answers(figures: Figures, plan: Plan) -> Markup:
+    launches, kernels, peaks = figures.kernels, by_kernel(figures), plan.peaks
+    operators = counted(len({op for launch in launches for op in launch.ops}), "operator")
+    where = [
+        "at launch ",
+        tag("a", str(peaks[0]), href="#memory", data_step=peaks[0]),
+        f" and {len(peaks) - 1:,} more" * (len(peaks) > 1),
+    ]
+    totals = [
+        ["Launches", f"{len(launches):,}", f"{counted(len(kernels), 'kernel')}, {operators}"],
+        ["Memory peak", format_bytes(plan.bound), *where * (plan.bound > 0)],
+        ["Workspace", format_bytes(plan.height), _over_bound(plan)],
+        ["Traffic", format_bytes(figures.traffic_bytes), f"for {figures.flops / 1e9:.4g} GFLOP"],
+    ]
+    if seconds := total_seconds(launches):
+        most = max(map(total_seconds, kernels.values()))
+        totals.insert(0, ["Time", _time(seconds), f"{most / seconds:.0%} in the costliest kernel"])
+    return tiles(*totals)
 
 
-def _milliseconds(seconds: float) -> str:
+def _over_bound(plan: Plan) -> str:
+    excess = plan.height - plan.bound
+    return f"{format_bytes(excess)} over the lower bound" if excess else "at the lower bound"
+
+
+def _kernels(figures: Figures, limits: Limits | None) -> list[Markup]:
+    whole, repeated = total_seconds(figures.kernels), _repeated_kernels(figures)
+    rows = []
+    for name, launches in by_kernel(figures).items():
+        seconds = total_seconds(launches)
+        flops, traffic = sum(x.flops for x in launches), sum(x.traffic_bytes for x in launches)
+        if whole:
+            cost = seconds / whole
+            once = 0 if name in repeated else seconds
+            cells = [
+                _share(cost, f"{cost:.1%}"),
+                number_cell(seconds, _time(seconds)),
+                _rate(flops / 1e9, once, limits.gflops if limits else None),
+                _rate(traffic / 1e9, once, limits.copy_gbps if limits else None),
+            ]
+        else:
+            shares = ratio(flops, figures.flops), ratio(traffic, figures.traffic_bytes)
+            cost, cells = max(shares), [_share(share, f"{share:.1%}") for share in shares]
+        count = tag("a", f"{len(launches):,}", href="#launches", data_find=name)
+        kinds = tag("td", _kinds(launches[0]), class_="wide")
+        row = tag("tr", _kernel_cell(name), *cells, number_cell(len(launches), count), kinds)
+        rows.append((cost, row))
+    rows.sort(key=lambda row: -row[0])
+    costs = [">Share", ">Time", ">GFLOP/s", ">GB/s"] if whole else [">Arithmetic", ">Traffic"]
+    remarks = [f"{counted(len(rows), 'kernel')}, the costliest first, with their launches summed."]
+    if not whole:
+        remarks.append(
+            "Nothing was timed, so each goes by its share of the arithmetic or of the traffic, "
+            "whichever is larger. For times, run tenfuse explain --profile."
+        )
+    elif limits:
+        remarks.append(
+            f"This machine's limits: {limits.gflops:.0f} GFLOP/s in float32, and "
+            f"{limits.copy_gbps:.0f} GB/s from main memory. Caches are faster."
+        )
+    if whole and repeated:
+        remarks.append("A kernel in a loop has the time of all iterations, and so no rates.")
+    columns = ["Kernel", *costs, ">Launches", "Operators"]
+    return [note(" ".join(remarks)), table("kernels", columns, (row for _, row in rows))]
+
+
+def _repeated_kernels(figures: Figures) -> set[str]:
+    loops = (re.match(r"launches (\d+) to (\d+) are the loop", line) for line in figures.control)
+    return {x.name for at in loops if at for x in figures.kernels[int(at[1]) : int(at[2]) + 1]}
+
+
+def _share(share: float, *shown: str) -> Markup:
+    bar = tag("div", tag("div", style=f"width: {min(share, 1):.1%}"), class_="bar")
+    return number_cell(share, *shown, bar)
+
+
+def _rate(work: float, seconds: float, limit: float | None) -> Markup:
+    if not seconds:
+        return number_cell(None)
+    rate = work / seconds
+    if not limit:
+        return number_cell(rate, f"{rate:,.1f}")
+    return _share(rate / limit, f"{rate:,.1f} ", tag("small", f"{rate / limit:.0%} of limit"))
+
+
+def _memory(plan: Plan, target: str) -> list[Markup]:
+    scratch = "all threads" if target == "cpu" else "work-groups that outgrow shared memory"
+    remark = (
+        f"Gray is the scratch of {scratch}. A result that may overwrite its operand is listed "
+        "beside it, and the bytes alive count the two once."
+    )
+    return [*draw_plan(plan), *[note(remark)] * (plan.height > 0)]
+
+
+def _launches(figures: Figures) -> list[Markup]:
+    before: dict[int, list[Markup]] = {}
+    after: dict[int, list[Markup]] = {}
+    for x in sorted(figures.boundaries, key=lambda x: x.consumer - x.producer):
+        before.setdefault(x.consumer, []).append(_boundary(x, "from", x.producer))
+        after.setdefault(x.producer, []).append(_boundary(x, "to", x.consumer))
+    slowest = max((launch.seconds or 0.0 for launch in figures.kernels), default=0.0)
+
+    def row(number: int, launch: Launch) -> Markup:
+        pairs = zip(launch.ops, launch.op_kinds, strict=True)
+        names = (tag("li", tag("bdi", op), " ", tag("bdi", kind)) for op, kind in pairs)
+        operators = tag("details", tag("summary", _kinds(launch)), tag("ul", *names))
+        why = [*_folded(before.get(number, [])), *_folded(after.get(number, []))]
+        seconds = launch.seconds or 0.0
+        alive = tag("a", format_bytes(launch.live_bytes or 0), href="#memory", data_step=number)
+        return tag(
+            "tr",
+            number_cell(number, str(number)),
+            _kernel_cell(launch.name),
+            tag("td", operators, class_="wide"),
+            tag("td", *why, class_="why"),
+            *[_share(ratio(seconds, slowest), _time(seconds))] * (slowest > 0),
+            number_cell(launch.live_bytes, alive),
+            number_cell(launch.scratch_bytes, format_bytes(launch.scratch_bytes)),
+            number_cell(launch.traffic_bytes, format_bytes(launch.traffic_bytes)),
+            number_cell(launch.tiles),
+            id=f"launch-{number}",
+        )
+
+    owner = "thread" if figures.target == "cpu" else "work-group"
+    costs = [*[">Time"] * (slowest > 0), ">Alive", f">Scratch of one {owner}", ">Traffic", ">Tiles"]
+    return [
+        note(
+            "Each says why it is apart from the launches that it reads from, and from those that "
+            "its results go to. The cost model's times only rank plans, and are not the clock's."
+        ),
+        table(
+            "launches",
+            [">#", "Kernel", "Operators", "Why not fused", *costs],
+            (row(number, launch) for number, launch in enumerate(figures.kernels)),
+        ),
+    ]
+
+
+def _boundary(boundary: Boundary, side: str, other: int) -> Markup:
+    ends = tag("bdi", boundary.producer_op), " → ", tag("bdi", boundary.consumer_op)
+    link = tag("a", f"{side} #{other}", href=f"#launch-{other}")
+    return tag("p", link, f" {boundary.reason}", tag("span", *ends))
+
+
+def _folded(boundaries: Sequence[Markup]) -> Sequence[Markup]:
+    if len(boundaries) <= _SHOWN_BOUNDARIES + 1:
+        return boundaries
+    rest = boundaries[_SHOWN_BOUNDARIES:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), *rest)
+    return [*boundaries[:_SHOWN_BOUNDARIES], more]
+
+
+def _code(figures: Figures, code: Mapping[str, str]) -> list[Markup]:
+    links: dict[str, list[str]] = {}
+    for number, launch in enumerate(figures.kernels):
+        links.setdefault(launch.name, []).append(tag("a", f"#{number}", href=f"#launch-{number}"))
+
+    def kernel(name: str, launches: Sequence[Launch]) -> Markup:
+        facts = [counted(len(launches), "launch", "launches"), *launches[0].notes]
+        if launches[0].seconds is not None:
+            facts.insert(1, _time(total_seconds(launches)))
+        summary = tag("summary", tag("code", name), " ", tag("small", "; ".join(facts)))
+        parts = summary, tag("p", *links[name]), tag("pre", code[name])
+        return tag("details", *parts, id=f"kernel-{name}", class_="kernel")
+
+    return [kernel(name, launches) for name, launches in by_kernel(figures).items()]
+
+
+def _kernel_cell(name: str) -> Markup:
+    return tag("td", tag("a", tag("bdi", name), href=f"#kernel-{name}"), class_="name")
+
+
+def _kinds(launch: Launch) -> str:
+    return tally(launch.op_kinds) or "a copy"
+
+
+def _time(seconds: float) -> str:
     return f"{seconds * 1e3:,.3f} ms"

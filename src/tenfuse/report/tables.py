@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfuse.report.figures import Boundary, Figures, Launch, by_kernel
+from tenfuse.report.figures import Boundary, Figures, Launch, by_kernel, total_seconds
 from tenfuse.report.limits import Limits
 from tenfuse.report.text import counted, format_bytes, format_shapes, printable, table, tally
 
@@ -21,25 +21,19 @@ def launch_table(figures: Figures) -> str:
         for number, launch in enumerate(figures.kernels)
     ]
     if any(launch.seconds is not None for launch in figures.kernels):
-        times = ["ms", *(f"{_seconds([launch]) * 1e3:.3f}" for launch in figures.kernels)]
+        times = ["ms", *(f"{total_seconds([launch]) * 1e3:.3f}" for launch in figures.kernels)]
         rows = [[*row[:-1], time, row[-1]] for row, time in zip(rows, times, strict=True)]
-    place = counted(figures.threads, "thread") if figures.target == "cpu" else figures.target
     totals = [
         ["inputs", format_shapes(figures.shapes)],
         ["launches", f"{len(figures.kernels):,} of {counted(len(by_kernel(figures)), 'kernel')}"],
         [
             "workspace",
-            f"{figures.workspace_bytes:,} bytes on {place} "
+            f"{figures.workspace_bytes:,} bytes on {place(figures)} "
             f"(lower bound {figures.lower_bound_bytes:,})",
         ],
         ["traffic", f"{figures.traffic_bytes:,} bytes"],
+        *caveats(figures),
     ]
-    totals += [["control", printable(line)] for line in figures.control]
-    if (first := figures.planned_at_run_time_from) is not None:
-        sizes = ", ".join(f"{printable(x)} = {n or 0}" for x, n in figures.computed_sizes.items())
-        totals.append(["run time", f"plans the workspace from launch {first} on; above, {sizes}"])
-    if figures.slices > 1:
-        totals.insert(0, ["slices", f"{figures.slices} of the batch, the largest as follows"])
     parts = [table("><".ljust(len(rows[0]) - 1, ">") + "<", rows), table("<<", totals)]
     if figures.target != "cpu":
         notes = ([name, "; ".join(x[0].notes)] for name, x in by_kernel(figures).items())
@@ -50,19 +44,35 @@ def launch_table(figures: Figures) -> str:
     return "\n\n".join(parts)
 
 
+def place(figures: Figures) -> str:
+    return counted(figures.threads, "thread") if figures.target == "cpu" else figures.target
+
+
+def caveats(figures: Figures) -> list[list[str]]:
+    """Where the figures are not simply those of one whole call: a topic and a clause for each."""
+    rows = [["control", printable(line)] for line in figures.control]
+    if (first := figures.planned_at_run_time_from) is not None:
+        sizes = ", ".join(f"{printable(x)} = {n or 0}" for x, n in figures.computed_sizes.items())
+        clause = f"plans the workspace from launch {first} on; the figures are for {sizes}"
+        rows.append(["run time", clause])
+    if figures.slices > 1:
+        rows.append(["slices", f"{figures.slices} of the batch; the figures are for the largest"])
+    return rows
+
+
 def profile_table(figures: Figures, limits: Limits) -> str:
     """The slowest kernel first, with its launches summed."""
-    total = _seconds(figures.kernels)
+    total = total_seconds(figures.kernels)
 
     def row(name: str, launches: Sequence[Launch], operators: str) -> list[str]:
-        seconds = _seconds(launches)
-        gflops = _ratio(sum(launch.flops for launch in launches) / 1e9, seconds)
-        gbps = _ratio(sum(launch.traffic_bytes for launch in launches) / 1e9, seconds)
+        seconds = total_seconds(launches)
+        gflops = ratio(sum(launch.flops for launch in launches) / 1e9, seconds)
+        gbps = ratio(sum(launch.traffic_bytes for launch in launches) / 1e9, seconds)
         return [
             name,
             str(len(launches)),
             f"{seconds * 1e3:.3f}",
-            f"{_ratio(seconds, total):.1%}",
+            f"{ratio(seconds, total):.1%}",
             f"{gflops:.1f}",
             f"{gflops / limits.gflops:.0%}",
             f"{gbps:.1f}",
@@ -70,7 +80,7 @@ def profile_table(figures: Figures, limits: Limits) -> str:
             operators,
         ]
 
-    kernels = sorted(by_kernel(figures).items(), key=lambda item: -_seconds(item[1]))
+    kernels = sorted(by_kernel(figures).items(), key=lambda item: -total_seconds(item[1]))
     rows = [
         [
             "kernel",
@@ -106,9 +116,5 @@ def _reason(boundary: Boundary) -> list[str]:
     return [f"{boundary.producer} | {boundary.consumer}", printable(names)]
 
 
-def _seconds(launches: Sequence[Launch]) -> float:
-    return sum(launch.seconds or 0.0 for launch in launches)
-
-
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0

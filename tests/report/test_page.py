@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import gpus
-from support.small_models import drawing, parse, weights
+from support.small_models import parse, weights
 
 import tenfuse
 from tenfuse.cli import main
@@ -307,14 +307,20 @@ def test_the_many_readers_of_one_result_are_folded_away(show):
 
 
 def test_control_flow_is_named_and_a_kernel_in_a_loop_has_no_rates(show):
-    model = tenfuse.compile(drawing())
-    report = model._timed_report({"steps": np.array(50), "wanted": np.array(True)})
-    page = show(report)
+    graph = """g (float[4] x) => (float[4] y, int64[1, k] places) {
+        e = Exp(x)
+        y = Loop(count, "", e) <body = b(int64 i, bool c, float[4] a) => (bool c, float[4] z) {
+            z = Sin(a) }>
+        t = Tanh(y)  places = NonZero(t) }"""
+    report = tenfuse.compile(parse(graph, count=np.array(5000))).explain()
+    page = show(timed(report, [1e-9] * len(report.kernels)))
     text = page.locator("body").inner_text()
-    assert all(line in text for line in report.control) and "plans the workspace" in text
-    (loop,) = (line for line in report.control if "the loop" in line)
+    assert report.control[0] in text and "Nothing fuses across" in text
+    assert f"plans the workspace from launch {report.planned_at_run_time_from}" in text
     rates = {row[0]: row[4] for row in rows(page, "kernels")}
-    assert rates[report.kernels[int(loop.split()[1])].name] == "" and any(rates.values())
+    kernel = {x.op_kinds[0]: x.name for x in report.kernels if x.ops}
+    assert [bool(rates[kernel[kind]]) for kind in ("Exp", "Sin", "Tanh")] == [True, False, True]
+    assert rates[report.kernels[-1].name] == ""
 
 
 @pytest.mark.gpu

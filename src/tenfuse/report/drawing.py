@@ -18,7 +18,8 @@ from tenfuse.report.text import format_bytes
 
 # In pixels from the top.
 _CURVE_TOP, _CURVE_BOTTOM, _PLAN_TOP, _PLAN_BOTTOM, _HEIGHT = 8, 68, 96, 296, 318
-_USUAL_WIDTH, _LEAST_WIDTH, _MOST_WIDTH, _STEP_WIDTH = 1100, 560, 4000, 4
+# It scrolls rather than give a step less, but a wide window shows the whole.
+_STEP_WIDTH, _LEAST_WIDTH, _USUAL_WIDTH = 4, 560, 1100
 _LETTER_WIDTH, _LINE_HEIGHT = 6.7, 15
 _COLORS = 6
 
@@ -64,17 +65,18 @@ def draw_plan(plan: Plan) -> list[Markup]:
     buffers = [x for x in plan.buffers if x.size > 0 and x.first <= x.last]
     if not buffers:
         return [note("No buffer needs any bytes.")]
+    peak = plan.peaks[0]
     chooser = tag(
         "input",
         id="step",
         type="number",
         min=min(plan.alive),
         max=max(plan.alive) - 1,
-        value=plan.peaks[0],
+        value=peak,
         data_alive=json.dumps([(str(n), format_bytes(size)) for n, size in plan.alive.items()]),
     )
     columns = ["Buffer", ">Size", ">Bytes", ">Offset", f">First {plan.unit}", f">Last {plan.unit}"]
-    rows = (_row(x, plan.unit) for x in sorted(buffers, key=lambda buffer: -buffer.size))
+    rows = (_row(x, plan.unit, peak) for x in sorted(buffers, key=lambda buffer: -buffer.size))
     return [
         note(
             f"Above, the bytes alive at each {plan.unit}, with the peak in red. Below, each "
@@ -86,7 +88,7 @@ def draw_plan(plan: Plan) -> list[Markup]:
     ]
 
 
-def _row(buffer: Placement, unit: str) -> Markup:
+def _row(buffer: Placement, unit: str, chosen: int) -> Markup:
     def step(number: int) -> Markup:
         link = tag("a", str(number), href=f"#launch-{number}")
         return number_cell(number, link if unit == "launch" else str(number))
@@ -106,12 +108,13 @@ def _row(buffer: Placement, unit: str) -> Markup:
         step(buffer.last),
         data_first=buffer.first,
         data_last=buffer.last,
+        hidden=not buffer.first <= chosen <= buffer.last,
     )
 
 
 def _chart(plan: Plan, buffers: Sequence[Placement]) -> Markup:
     start, end, peak = min(plan.alive), max(plan.alive), max(plan.alive.values())
-    width = min(max(_LEAST_WIDTH, _STEP_WIDTH * len(plan.alive)), _MOST_WIDTH)
+    width = min(max(_LEAST_WIDTH, _STEP_WIDTH * len(plan.alive)), _USUAL_WIDTH)
 
     def x(step: int) -> float:
         return round(100 * (step - start) / (end - start), 4)
@@ -135,7 +138,7 @@ def _chart(plan: Plan, buffers: Sequence[Placement]) -> Markup:
         # The smallest buffer must still be seen.
         box = {"width": f"{max(across, 0.05):.3f}%", "height": f"{max(down, 0.5):.2f}"}
         parts = [tag("title", hint), tag("rect", x=f"{left}%", y=top, **box)]
-        room = int((across / 100 * max(width, _USUAL_WIDTH) - 8) / _LETTER_WIDTH)
+        room = int((across / 100 * _USUAL_WIDTH - 8) / _LETTER_WIDTH)
         if room >= min(len(buffer.name), 8) and down >= _LINE_HEIGHT:
             label = buffer.name if len(buffer.name) <= room else "…" + buffer.name[1 - room :]
             # In a narrower window, the inner drawing cuts the label off.

@@ -21,7 +21,7 @@ class Markup(str):
 def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     """In an attribute's name, `_` stands for `-`, and is dropped at the end. False omits it."""
     pairs = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{_escape(str(value))}"'
+        f' {key.rstrip("_").replace("_", "-")}="{"" if value is True else _escape(str(value))}"'
         for key, value in attributes.items()
         if value is not False
     )

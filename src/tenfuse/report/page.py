@@ -69,7 +69,7 @@ def _answers(figures: Figures, plan: Plan) -> Markup:
         ["Launches", f"{len(launches):,}", f"{counted(len(kernels), 'kernel')}, {operators}"],
         ["Memory peak", format_bytes(plan.bound), *where * (plan.bound > 0)],
         ["Workspace", format_bytes(plan.height), _over_bound(plan)],
-        ["Traffic", format_bytes(figures.traffic_bytes), f"for {figures.flops / 1e9:.4g} GFLOP"],
+        ["Traffic", format_bytes(figures.traffic_bytes), f"for {figures.flops:,} FLOP"],
     ]
     if seconds := total_seconds(launches):
         most = max(map(total_seconds, kernels.values()))
@@ -83,14 +83,14 @@ def _over_bound(plan: Plan) -> str:
 
 
 def _kernels(figures: Figures, limits: Limits | None) -> list[Markup]:
-    whole, repeated = total_seconds(figures.kernels), _repeated_kernels(figures)
+    whole, uncounted = total_seconds(figures.kernels), _uncounted_kernels(figures)
     rows = []
     for name, launches in by_kernel(figures).items():
         seconds = total_seconds(launches)
         flops, traffic = sum(x.flops for x in launches), sum(x.traffic_bytes for x in launches)
         if whole:
             cost = seconds / whole
-            once = 0 if name in repeated else seconds
+            once = 0 if name in uncounted else seconds
             cells = [
                 _share(cost, f"{cost:.1%}"),
                 number_cell(seconds, _time(seconds)),
@@ -117,15 +117,19 @@ def _kernels(figures: Figures, limits: Limits | None) -> list[Markup]:
             f"This machine's limits: {limits.gflops:.0f} GFLOP/s in float32, and "
             f"{limits.copy_gbps:.0f} GB/s from main memory. Caches are faster."
         )
-    if whole and repeated:
-        remarks.append("A kernel in a loop has the time of all iterations, and so no rates.")
+    if whole and uncounted:
+        remarks.append("In a loop or after a computed size the work is not known, nor are rates.")
     columns = ["Kernel", *costs, ">Launches", "Operators"]
     return [note(" ".join(remarks)), table("kernels", columns, (row for _, row in rows))]
 
 
-def _repeated_kernels(figures: Figures) -> set[str]:
+def _uncounted_kernels(figures: Figures) -> set[str]:
+    """Those whose time may be for other work than the figures have."""
     loops = (re.match(r"launches (\d+) to (\d+) are the loop", line) for line in figures.control)
-    return {x.name for at in loops if at for x in figures.kernels[int(at[1]) : int(at[2]) + 1]}
+    spans = [slice(int(found[1]), int(found[2]) + 1) for found in loops if found]
+    if figures.planned_at_run_time_from is not None:
+        spans.append(slice(figures.planned_at_run_time_from, None))
+    return {launch.name for span in spans for launch in figures.kernels[span]}
 
 
 def _share(share: float, *shown: str) -> Markup:
@@ -185,7 +189,9 @@ def _launches(figures: Figures) -> list[Markup]:
     return [
         note(
             "Each says why it is apart from the launches that it reads from, and from those that "
-            "its results go to. The cost model's times only rank plans, and are not the clock's."
+            "its results go to. The cost model's times only rank plans, and are not the clock's.",
+            " Nothing fuses across a branch, a loop or a computed size."
+            * bool(figures.control or figures.computed_sizes),
         ),
         table(
             "launches",

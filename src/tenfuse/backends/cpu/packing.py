@@ -23,9 +23,10 @@ from tenfuse.runtime.artifact import aligned_empty
 
 @dataclass(frozen=True, kw_only=True)
 class RoutinePacking(Packing):
-    """The axes before `lane` number the matrices, and those after it are the depth."""
+    """The first `batch` axes number the matrices, and those after `lane` are the depth."""
 
     routine: Routine
+    batch: int
 
     @property
     def element(self) -> DType:
@@ -36,15 +37,19 @@ class RoutinePacking(Packing):
         return math.prod(self.lengths[self.lane + 1 :])
 
     @property
+    def columns(self) -> int:
+        return math.prod(self.lengths[self.batch : self.lane + 1])
+
+    @property
     def matrix_bytes(self) -> int:
-        return int(self.panel_offset(-(-self.lengths[self.lane] // self.width)))
+        return int(self.panel_offset(-(-self.columns // self.width)))
 
     def panel_offset(self, number: Any) -> Any:
         head = self.routine.head_bytes(self.depth)
         return head + number * self.routine.panel_bytes(self.depth, self.width)
 
     def pack(self, flat: Array) -> Array:
-        matrices = self.plain(flat).reshape(-1, self.lengths[self.lane], self.depth)
+        matrices = self.plain(flat).reshape(-1, self.columns, self.depth)
         packed = aligned_empty((len(matrices), self.matrix_bytes), np.dtype(np.uint8))
         head, size = self.panel_offset(0), self.routine.panel_bytes(self.depth, self.width)
         for matrix, place in zip(matrices, packed, strict=True):
@@ -68,6 +73,7 @@ def packing_for(view: WeightView, nest: VectorNest, lanes: int) -> Packing:
     if nest.routine and nest.routine.format:
         return AsItIs(view.stage, view.dtype, 0, (), (), 0, 1)
     order = [*(axis for axis in nest.axes if axis is not nest.lane), *nest.inner]
+    order.sort(key=lambda axis: not (nest.routine and axis in nest.row_axes))
     if nest.lane in nest.axes:
         order.insert(len(nest.axes) - 1, nest.lane)
     elif nest.lane:
@@ -80,5 +86,7 @@ def packing_for(view: WeightView, nest: VectorNest, lanes: int) -> Packing:
     width = lanes * (nest.vectors if nest.register_tiled else 1)
     panels = replace(plain, lane=axes.index(nest.lane), width=width)
     if nest.routine:
-        return RoutinePacking(**vars(panels), routine=nest.routine)
+        return RoutinePacking(
+            **vars(panels), routine=nest.routine, batch=sum(x in nest.row_axes for x in axes)
+        )
     return replace(panels, group=nest.terms)

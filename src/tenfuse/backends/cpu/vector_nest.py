@@ -14,7 +14,7 @@ from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.microkernels.microkernel import Microkernel, Routine
 from tenfuse.expr import Var
 from tenfuse.expr.value import Value
-from tenfuse.ir.stages import Reduce
+from tenfuse.ir.stages import Reduce, extent
 from tenfuse.kernel.nests import Nest
 
 
@@ -63,6 +63,17 @@ class VectorNest(Nest):
         """Of a product of matrices: the rows' first, then the panel's, which is on the lanes."""
         assert self.anchor
         return sorted(self.anchor.factors, key=lambda factor: self.lane in factor.variables)
+
+    @property
+    def row_axes(self) -> tuple[Var, ...]:
+        """Of a product by a routine: those along which it needs other prepared rows.
+
+        Several axes of columns are one matrix, unless a ragged panel would lie between them.
+        """
+        assert self.routine and self.lane
+        width, rows = self.vectors * self.routine.cpu.lanes, self.factors[0].variables | {self.row}
+        ragged = not self.routine.format and (extent(self.lane).value or 0) % width
+        return tuple(x for x in self.axes if x is not self.lane and (ragged or x in rows))
 
     @property
     def reads(self) -> set[str]:

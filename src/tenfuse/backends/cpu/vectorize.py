@@ -368,9 +368,7 @@ def _split_off_rows(
     """The nest that prepares the rows for a routine, unless one has, and the product of those."""
     assert product.anchor
     (row, panel), inner = product.factors, product.inner
-    axes = tuple(
-        x for x in product.axes if x is not product.lane and x in row.variables | {product.row}
-    )
+    axes = product.row_axes
     fresh = Task(f"{product.anchor.name}_rows", axes, Reduce(Op.ADD, inner), row, inner=inner)
     task = prepared.get(_preparation(product, fresh), fresh)
     product = replace(product, anchor=replace(product.anchor, body=call(Op.MUL, task.own, panel)))

@@ -158,3 +158,16 @@ def test_a_deep_sum_rounds_no_more_than_a_shallow_one():
     weights, x = normal(3072, 256), normal(30, 3072)
     exact = x.astype(np.float64) @ weights
     assert (run(product(weights), x) - exact).std() < 5e-7 * exact.std()  # in one run, 1e-6
+
+
+@pytest.mark.parametrize("size", [64, 80])
+def test_columns_that_are_split_into_heads(size, monkeypatch):
+    monkeypatch.setattr(Pairs, "cycles", lambda *_: -100)
+    weights = normal(256, 4 * size) / 16
+
+    def heads(x):
+        return views.transpose(views.reshape(times(x, weights), (100, 4, size)), (1, 0, 2))
+
+    program = Program(heads, (100, 256), target=PAIRING)
+    assert paired(program) == 1
+    program.check(normal(100, 256))

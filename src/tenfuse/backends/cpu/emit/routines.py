@@ -117,10 +117,16 @@ def _weights(frame: Frame, product: VectorNest, at: Binding, column: Index | Non
     packing = packing_for(view, product, frame.lanes)
     name, address = frame.packings.setdefault(packing, f"w{len(frame.packings)}"), ZERO
     if isinstance(packing, RoutinePacking):
-        outer = tuple(at[axis] for axis in packing.axes[: packing.lane])
-        address = flatten(outer, tuple(map(constant, packing.lengths[: packing.lane])))
-        address *= packing.matrix_bytes
+
+        def flat(begin: int, end: int, at: Binding) -> Index:
+            lengths = tuple(map(constant, packing.lengths[begin:end]))
+            return flatten(tuple(at[axis] for axis in packing.axes[begin:end]), lengths)
+
+        address = flat(0, packing.batch, at) * packing.matrix_bytes
         if column is not None:
+            column = flat(
+                packing.batch, packing.lane + 1, {**at, packing.axes[packing.lane]: column}
+            )
             address += packing.panel_offset(column // packing.width)
     elif column is not None:
         form = product.routine and product.routine.format

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from support.onnx_text import floats, parse
 
+import tenfuse
 from tenfuse.api.model import Model
 from tenfuse.cli import main
 from tenfuse.cli.verify import compare
@@ -31,6 +32,29 @@ def test_a_right_model_agrees(verify, reference):
     status, out = verify("--reference", reference)
     assert status == 0
     assert f"agrees with {reference}" in out
+
+
+def test_a_saved_file_is_checked_against_its_source(verify, tmp_path, capsys):
+    source, saved, other = (str(tmp_path / x) for x in ("model.onnx", "m.tenfuse", "other.onnx"))
+    tenfuse.compile(source).save(saved)
+    assert verify(saved)[0] == main(["verify", saved, source, "--shape", "x:3x40"]) == 0
+    onnx.save(parse(MODEL, w=floats(40, seed=1)), other)
+    assert main(["verify", saved, other]) == 1
+    assert "made of another file" in capsys.readouterr().out
+    onnx.save(parse("(float[n, 40] u) => (float[n, 40] y) { y = Neg(u) }"), other)
+    for files, cause in (([saved], "came from"), ([saved, other], "'x'"), ([source] * 2, "saved")):
+        assert main(["verify", *files]) != 0
+        assert cause in capsys.readouterr().err
+
+
+def test_a_saved_file_with_a_constant_and_an_inner_output(tmp_path, capsys):
+    source, saved, feeds = (str(tmp_path / x) for x in ("model.onnx", "m.tenfuse", "feeds.npz"))
+    onnx.save(parse(MODEL.replace("x)", "x, float[40] w)", 1)), source)
+    tenfuse.compile(source, constants={"w": floats(40)}, outputs=["b"]).save(saved)
+    assert main(["verify", saved, source]) != 0
+    assert "does not take 'w'" in capsys.readouterr().err
+    np.savez(feeds, x=floats(2, 40), w=floats(40))
+    assert main(["verify", saved, source, "--input", feeds]) == 0
 
 
 def test_the_first_wrong_operator_is_named(verify, monkeypatch):

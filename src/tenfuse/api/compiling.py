@@ -32,6 +32,7 @@ def compile(
     max_ops: int | None = None,
     scratch_limit: int | None = None,
     workspace_limit: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Compile an ONNX model (a path, bytes or an `onnx.ModelProto`) or a `torch.export` program.
 
@@ -45,11 +46,12 @@ def compile(
     max_ops: the most source operators in one kernel.
     scratch_limit: the bytes that one tile may use.
     workspace_limit: the bytes that all calls in flight may use together.
+    precision: the narrowest type in which products may be taken.
     """
     from tenfuse.api.cache import cached_builds
     from tenfuse.api.onnx_recipe import OnnxRecipe
 
-    options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit)
+    options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit, precision)
     settings = Settings(options, chosen_targets(target, cpu))
     if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
         from tenfuse.frontends.torch.exported import ExportedRecipe
@@ -65,7 +67,10 @@ def compile(
             program = recipe.identity()
             return program and (program, case, settings, options.threads or default_threads())
 
-        build = partial(settings.build, recipe, case, values)
+        def build() -> tuple[Build, ...]:
+            builds = settings.build(recipe, case, values)
+            return tuple(replace(x, interface=recipe.interface) for x in builds)
+
         return cached_builds(identity, recipe.weights_files, build)
 
     model = settings.model(make, recipe.declare)

@@ -25,6 +25,7 @@ from tenfuse.runtime.artifact import TensorInfo
 from tenfuse.runtime.blocks import Block
 from tenfuse.runtime.executable import AssumptionFailed, Resources
 from tenfuse.runtime.keys import Keys
+from tenfuse.runtime.stopping import Stop
 from tenfuse.system.files import atomic_write
 
 if TYPE_CHECKING:
@@ -63,20 +64,24 @@ class Model:
         return self._run(self._keys.take(), feeds, out)
 
     def _run(
-        self, key: int, feeds: Mapping[str, Any], out: Mapping[str, Array] | None = None
+        self,
+        key: int,
+        feeds: Mapping[str, Any],
+        out: Mapping[str, Array] | None = None,
+        stop: Stop | None = None,
     ) -> dict[str, Array]:
         """Every attempt has the same key, or draws that break an assumption would be too rare."""
         if self._first:
             try:
-                return self._first.executable.run(feeds, out, None, key)
+                return self._first.executable.run(feeds, out, None, key, stop)
             except AssumptionFailed:
                 pass
         variant, remaining = self._for_feeds(feeds, general=self._first is not None)
         try:
-            return variant.executable.run(remaining, out, None, key)
+            return variant.executable.run(remaining, out, None, key, stop)
         except AssumptionFailed:  # in an arm, a loop or after a computed size
             variant, remaining = self._for_feeds(feeds, general=True)
-        return variant.executable.run(remaining, out, None, key)
+        return variant.executable.run(remaining, out, None, key, stop)
 
     def workspace_bytes(self, shapes: Shapes | None = None) -> int:
         """What one call needs beside inputs, outputs and weights. Shapes left out are typical."""

@@ -18,6 +18,7 @@ from onnx import helper
 from onnx.backend import base
 
 from tenfuse.api.compiling import compile
+from tenfuse.api.interface import Interface
 from tenfuse.api.model import Model
 from tenfuse.base.errors import Error, InputError
 from tenfuse.frontends.onnx import flattening, list_problems
@@ -30,7 +31,7 @@ class PreparedModel(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         if not isinstance(model, onnx.ModelProto):
             raise InputError(f"the model must be an onnx.ModelProto, not {type(model).__name__}")
-        self._model = model
+        self._model, self._interface = model, Interface.of(model)
         self._compile: Callable[[onnx.ModelProto], Model] = lambda x: compile(x, **options)
         unfed = {*initializers(model.graph), *(options.get("constants") or ())}
         self._names = [port.name for port in model.graph.input if port.name not in unfed]
@@ -48,7 +49,10 @@ class PreparedModel(base.BackendRep):
                 self._arranged[key] = self._compile(flattening.flatten_model(self._model, feeds))
             compiled = self._arranged[key]
         outputs = base.namedtupledict("Outputs", [port.name for port in self._model.graph.output])
-        return outputs(*flattening.nest_outputs(self._model, compiled.run(arrays)))
+        results = compiled.run(arrays)
+        for name in (*self._interface.strings, *self._interface.maps):
+            results[name] = self._interface.output(name, results)
+        return outputs(*flattening.nest_outputs(self._model, results))
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):

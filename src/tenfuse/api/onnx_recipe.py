@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfuse.api.interface import Interface
 from tenfuse.api.onnx_source import OnnxSource, changed_since_compile
 from tenfuse.api.variants import Ports
 from tenfuse.base.dtypes import Array
@@ -29,6 +30,7 @@ class OnnxRecipe:
         self.source = OnnxSource(source)
         self.shapes, self.outputs, self.constants = shapes, outputs, constants
         self.weights_files: dict[str, object] = {}  # the stamp of each, when it was first read
+        self.interface = b""  # as JSON, once a graph is built
 
     def identity(self) -> object:
         """All that decides the graph but `weights_files`, or None if it is not plain data."""
@@ -68,10 +70,13 @@ class OnnxRecipe:
         for path in map(os.path.abspath, file.weights_files):
             if self.weights_files.setdefault(path, stamp(path)) != stamp(path):
                 raise changed_since_compile(path)
+        self.interface = self.interface or Interface.of(file.proto).to_json()
         return graph
 
     def declare(self) -> Ports:
         """The ports as the file states them, for a graph that cannot be built yet."""
+        from onnx import TensorProto
+
         from tenfuse.frontends.builder import Builder
         from tenfuse.frontends.onnx import ports
         from tenfuse.frontends.onnx.model_file import ModelFile
@@ -91,7 +96,7 @@ class OnnxRecipe:
         outputs = []
         for name in self.outputs or [port.name for port in graph.output]:
             port = declared.get(name)
-            if port and port.type.tensor_type.elem_type:
+            if port and port.type.tensor_type.elem_type not in (0, TensorProto.STRING):
                 labels = _labels(name, ports.declared_dims(port))
                 outputs.append(TensorInfo(name, ports.declared_type(port).numpy, labels))
             else:

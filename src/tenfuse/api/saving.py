@@ -110,6 +110,7 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         "slicing": artifact.slicing and asdict(artifact.slicing),
         "open_outputs": artifact.open_outputs,
         "draws": artifact.draws,
+        "interface": writer.add(build.interface),
     } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
 
 
@@ -158,7 +159,8 @@ def read_build(archive: Archive, entry: Entry) -> Build:
             archive.check(reference)
 
     report, pool = archive.read(entry["report"]), archive.read(entry["pool"])
-    return Build(entry["cpu"], artifact, report, pool, check)
+    interface = archive.read(entry["interface"]) if "interface" in entry else b""
+    return Build(entry["cpu"], artifact, report, pool, check, interface)
 
 
 def _ports_entry(ports: Ports) -> Entry:

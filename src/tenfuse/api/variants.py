@@ -72,6 +72,7 @@ class Build:
     """A variant for one kind of processor. `report` is the JSON that reports are made of.
 
     One that comes from a file has a built `pool`, and a `check` that its weights are intact.
+    One that is made of an ONNX file has that file's `api.interface.Interface`, as JSON.
     """
 
     cpu: str
@@ -79,6 +80,7 @@ class Build:
     report: bytes
     pool: bytes | None = None
     check: Callable[[], None] = lambda: None
+    interface: bytes = b""
 
 
 @dataclass(eq=False)
@@ -121,7 +123,9 @@ def settled(builds: Iterable[Build], others: Iterable[Variant] = ()) -> tuple[Bu
     result = []
     for build in builds:
         known.append(settle_weights(build.artifact, known))
-        result.append(Build(build.cpu, known[-1], build.report, build.pool))
+        result.append(
+            Build(build.cpu, known[-1], build.report, build.pool, interface=build.interface)
+        )
     return tuple(result)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.api.interface import Interface
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import ResourceError, UnsupportedError
 
@@ -22,9 +23,13 @@ def default_reference() -> str:
 
 
 def run_reference(
-    reference: str, path: str, feeds: Mapping[str, Array], names: Sequence[str]
+    reference: str,
+    path: str,
+    interface: Interface,
+    feeds: Mapping[str, Array],
+    names: Sequence[str],
 ) -> dict[str, Array]:
-    """The values of `names`, inner ones too. A sequence's items are `name[0]` and so on."""
+    """The values of `names`, inner ones too, as the tensors that a compiled model gives."""
     if not importlib.util.find_spec(reference):
         raise ResourceError(f"{reference} is not installed. Run `pip install {reference}`.")
     try:
@@ -38,7 +43,13 @@ def run_reference(
         ) from error
     results: dict[str, Array] = {}
     for name, value in zip(names, values, strict=True):
-        if isinstance(value, list):
+        if isinstance(value, list) and (name in interface.maps or dict in map(type, value)):
+            keys = interface.maps.get(name) or next(iter(interface.maps.values()))
+            rows = [[row[key] for key in keys] for row in value]
+            results[name] = np.array(rows, np.float32).reshape(-1, len(keys))
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+            results[name] = np.vectorize(interface.labels.index, [np.int64])(value)
+        elif isinstance(value, list):
             results |= {f"{name}[{n}]": np.asarray(item) for n, item in enumerate(value)}
         elif value is not None:
             results[name] = np.asarray(value)

@@ -2,6 +2,7 @@
 
 If they differ, the model is compiled again with every inner value for an output. That changes
 what fuses, so a difference that it hides is then sought by bisection, one value at a time.
+A saved model is compared with the ONNX file that it came from, and only at its outputs.
 The exit status is 1 for a difference.
 """
 
@@ -10,17 +11,23 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 
+from tenfuse.api.interface import Interface
+from tenfuse.api.model import Model
+from tenfuse.api.saving import open_archive
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.errors import InputError
 from tenfuse.cli.compiling import add_model_flags, compile_model, require_onnx
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.cli.reference import REFERENCES, default_reference, run_reference
+from tenfuse.runtime.archive import is_archive
 
 _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2, DType.FLOAT32: 1e-4, DType.FLOAT64: 1e-6}
 
@@ -44,7 +51,10 @@ class Producer:
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser("verify", help="compare a model's results with a reference")
-    add_model_flags(parser, whole=True)
+    add_model_flags(parser, saved=True, whole=True)
+    parser.add_argument(
+        "source", nargs="?", metavar="MODEL.onnx", help="for a saved model, the file it came from"
+    )
     add_input_flag(parser)
     parser.add_argument(
         "--reference", choices=REFERENCES, help="default: onnxruntime if it is installed"
@@ -79,16 +89,25 @@ def _verify(arguments: argparse.Namespace) -> int:
     if arguments.tolerance is not None and not arguments.tolerance >= 0:
         raise InputError(f"--tolerance must be at least 0, not {arguments.tolerance}")
     arguments.reference = arguments.reference or default_reference()
-    require_onnx(arguments.model)
-    outputs, producers = _survey(arguments.model)
+    saved, source = _saved_and_source(arguments.model, arguments.source)
+    interface, producers = _survey(source)
+    arguments.model = saved or source
     model, feeds = model_and_feeds(arguments)
-    actual = model.run(feeds)
-    expected = run_reference(arguments.reference, arguments.model, feeds, outputs)
+    outputs = list(dict.fromkeys(port.name for port in interface.outputs))
+    if saved:
+        outputs = _kept_outputs(model, interface, producers, feeds)
+        # Inputs that were made constants, or dropped, are for the reference alone.
+        unused = {x.name for x in interface.inputs} - {x.name for x in model.inputs}
+        actual = model.run({name: x for name, x in feeds.items() if name not in unused})
+    else:
+        actual = model.run(feeds)
+    reference = partial(run_reference, arguments.reference, source, interface, feeds)
+    expected = reference(outputs)
     if actual.keys() != expected.keys():
         raise InputError(f"the outputs are {list(actual)}, but the reference has {list(expected)}")
     found = [compare(x, actual[x], expected[x], arguments.tolerance) for x in actual]
     agrees = all(comparison.agrees for comparison in found)
-    first = None if agrees else _first_departure(arguments, feeds, producers)
+    first = None if agrees or saved else _first_departure(arguments, feeds, producers, reference)
     if arguments.json:
         report = {
             "reference": arguments.reference,
@@ -101,6 +120,8 @@ def _verify(arguments: argparse.Namespace) -> int:
     for comparison in found:
         print(f"{'ok' if comparison.agrees else 'WRONG'}: {comparison.name} {comparison.finding}")
     print(f"The model {'agrees with' if agrees else 'departs from'} {arguments.reference}.")
+    if saved and not agrees:
+        print(f"If {source} passes `tenfuse verify` by itself, {saved} was made of another file.")
     if first:
         producer, comparison = first
         print(
@@ -110,15 +131,47 @@ def _verify(arguments: argparse.Namespace) -> int:
     return int(not agrees)
 
 
-def _survey(path: str) -> tuple[list[str], list[Producer]]:
-    """The outputs, and the values that they need in an order of evaluation."""
+def _saved_and_source(first: str, second: str | None) -> tuple[str | None, str]:
+    """The two files may come in either order."""
+    if second is None and is_archive(first):
+        raise InputError(
+            f"{first} is already compiled. Name the ONNX file that it came from too: "
+            "tenfuse verify MODEL.tenfuse MODEL.onnx"
+        )
+    if second is None:
+        return None, first
+    saved, source = (second, first) if is_archive(second) else (first, second)
+    open_archive(saved)  # which says what is wrong with it
+    require_onnx(source)
+    return saved, source
+
+
+def _kept_outputs(
+    model: Model, interface: Interface, producers: Sequence[Producer], feeds: Mapping[str, Array]
+) -> list[str]:
+    """The source's names for a saved model's outputs, once it is clear that the two go together."""
+    inputs = {port.name for port in (*interface.inputs, *interface.overridable)}
+    values = {*(x.name for x in interface.outputs), *(x.value for x in producers)}
+    kept = [x.name if x.name in values else re.sub(r"\[\d+]$", "", x.name) for x in model.outputs]
+    if foreign := ({x.name for x in model.inputs} - inputs) | (set(kept) - values):
+        raise InputError(f"the saved model has {min(foreign)!r}, which that ONNX file does not")
+    if missing := [port.name for port in interface.inputs if port.name not in feeds]:
+        raise InputError(
+            f"the saved model does not take {missing[0]!r}, but the reference does. Give all "
+            "inputs with --input, and for a constant the value that was compiled in"
+        )
+    return list(dict.fromkeys(kept))
+
+
+def _survey(path: str) -> tuple[Interface, list[Producer]]:
+    """With the values that the outputs need, in an order of evaluation."""
     from tenfuse.frontends.onnx.model_file import ModelFile
     from tenfuse.frontends.onnx.structure import needed_nodes, node_name
 
-    graph = ModelFile(path).proto.graph
-    outputs = list(dict.fromkeys(port.name for port in graph.output))
-    order, read = needed_nodes(graph.node, outputs, ())
-    return outputs, [
+    proto = ModelFile(path).proto
+    graph = proto.graph
+    order, read = needed_nodes(graph.node, [port.name for port in graph.output], ())
+    return Interface.of(proto), [
         Producer(node_name(node, position), node.op_type, value)
         for position in order
         for node in [graph.node[position]]
@@ -128,10 +181,13 @@ def _survey(path: str) -> tuple[list[str], list[Producer]]:
 
 
 def _first_departure(
-    arguments: argparse.Namespace, feeds: Mapping[str, Array], producers: Sequence[Producer]
+    arguments: argparse.Namespace,
+    feeds: Mapping[str, Array],
+    producers: Sequence[Producer],
+    reference: Callable[[Sequence[str]], dict[str, Array]],
 ) -> tuple[Producer, Comparison] | None:
     names = [producer.value for producer in producers]
-    expected = run_reference(arguments.reference, arguments.model, feeds, names) if names else {}
+    expected = reference(names) if names else {}
     producers = [producer for producer in producers if producer.value in expected]
 
     def departure(chosen: Sequence[Producer]) -> tuple[Producer, Comparison] | None:

@@ -108,7 +108,7 @@ class Sizes:
             raise self.error(message.format(*map(self._spell, shown)))
         if test is not ONE and test not in self._checks:
             tokens = [
-                chr(n) if x.value is not None else f"{chr(n)} ({self._spell(x)})"
+                chr(n) if x.value is not None or "(" in str(x) else f"{chr(n)} ({self._spell(x)})"
                 for n, x in enumerate(shown)
             ]
             text = self.blame(message.format(*tokens))

@@ -14,7 +14,7 @@ from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ from tenfuse.runtime.blocks import address
 from tenfuse.runtime.ledger import Ledger
 from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.runtime.pool import HOST, pool_run
+from tenfuse.runtime.refusals import blame_input
 from tenfuse.runtime.results import Results
+from tenfuse.runtime.stopping import PoolRun, Stop, stoppable
 from tenfuse.runtime.workspaces import Workspaces
 from tenfuse.system.target import default_threads
 
@@ -114,8 +116,10 @@ class Executable:
         out: Mapping[str, Array] | None = None,
         seconds: list[float] | None = None,
         key: int = 0,
+        stop: Stop | None = None,
     ) -> dict[str, Array]:
         """`seconds`, if given, is extended by the time of each launch. `key` is the `tf_key`."""
+        pool_run = self._pool_run if stop is None else stoppable(self._pool_run, stop)
         ports = self.artifact.inputs
         if type(feeds) is not dict or len(feeds) != len(ports):
             arguments.check_names(feeds, ports, "input", all_needed=True)
@@ -141,7 +145,7 @@ class Executable:
         if plan is None:
             plan = self._admit(shapes)
         if self._open_ended:
-            return self._fill(out, self._run_open_ended(plan, pointers, seconds))
+            return self._fill(out, self._run_open_ended(pool_run, plan, pointers, seconds))
 
         direct = () if out is None else self._direct_outputs(out, plan, arrays)
         outputs = {}
@@ -165,11 +169,11 @@ class Executable:
             workspace = self._workspaces.take(thread, plan.workspace_bytes)
             if not plan.slices:
                 request = self._pack(handles_signals, *timing, workspace.address, *pointers)
-                status = self._pool_run(plan.request + request, outcome)
+                status = pool_run(plan.request + request, outcome)
             for row, part in reversed(plan.slices):  # the first is timed last, and so stays
                 starts = (x + row * step for x, step in zip(pointers, plan.row_bytes, strict=True))
                 request = self._pack(handles_signals, *timing, workspace.address, *starts)
-                if status := self._pool_run(part.request + request, outcome):
+                if status := pool_run(part.request + request, outcome):
                     break
             del workspace  # A waiting call may need it gone to stay within the limit.
         finally:
@@ -185,7 +189,7 @@ class Executable:
         return outputs
 
     def _run_open_ended(
-        self, plan: _Plan, inputs: list[int], seconds: list[float] | None
+        self, pool_run: PoolRun, plan: _Plan, inputs: list[int], seconds: list[float] | None
     ) -> dict[str, Array]:
         """For a model whose workspace, and perhaps outputs, have sizes that depend on values."""
         ledger = Ledger(self.artifact, self._workspaces, plan.workspace_bytes)
@@ -198,7 +202,7 @@ class Executable:
             try:
                 space = self._workspaces.take(thread, ledger.workspace_bytes)
                 request = self._pack(*head, space.address, *pointers)
-                status = self._pool_run(plan.request + request, outcome)
+                status = pool_run(plan.request + request, outcome)
                 for port, offset, shape in () if status else ledger.outputs():
                     found = np.ndarray(shape, port.dtype, space.memory, space.offset + offset)
                     results = self._resources.results(port.name)
@@ -238,7 +242,7 @@ class Executable:
 
     def _plan(self, shapes: Sequence[Shape]) -> _Plan:
         """In as few near-equal slices as keep the workspace within its goal and its limit."""
-        whole, slicing = self._plan_whole(shapes), self.artifact.slicing
+        whole, slicing = self._plan_whole(shapes, explained=True), self.artifact.slicing
         if slicing is None or (batch := shapes[slicing.inputs[0]][0]) < 2:
             return whole
         limit = self._workspaces.limit
@@ -268,15 +272,26 @@ class Executable:
         largest = max(part.workspace_bytes for _, part in slices)
         return replace(whole, workspace_bytes=largest, slices=slices, row_bytes=tuple(steps))
 
-    def _plan_whole(self, shapes: Sequence[Shape]) -> _Plan:
-        artifact, resources = self.artifact, self._resources
-        checked = map(arguments.as_shape, shapes, artifact.inputs)
-        dims = np.array([dim for shape in checked for dim in shape], np.int64)
-        call = Call(dims=address(dims), threads=resources.threads)
+    def _sizes(self, shapes: Sequence[Shape]) -> tuple[int, Call, Array, ctypes.c_int64, Any]:
+        """The status of `tf_sizes`, its call and dims, the workspace's size and the outputs'."""
+        dims = np.array([dim for shape in shapes for dim in shape], np.int64)
+        call = Call(dims=address(dims), threads=self._resources.threads)
         size = ctypes.c_int64()
-        found = (ctypes.c_int64 * sum(len(port.shape) for port in artifact.outputs))()
-        if status := self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found):
-            raise self._fault(status, call.detail)
+        found = (ctypes.c_int64 * sum(len(port.shape) for port in self.artifact.outputs))()
+        status = self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found)
+        return status, call, dims, size, found
+
+    def _plan_whole(self, shapes: Sequence[Shape], *, explained: bool = False) -> _Plan:
+        artifact, resources = self.artifact, self._resources
+        checked = list(map(arguments.as_shape, shapes, artifact.inputs))
+        status, call, dims, size, found = self._sizes(checked)
+        if status:
+            error = self._fault(status, call.detail)
+            # A check of a declared maximum names its input itself.
+            if explained and type(error) is InputError and not str(error).startswith("axis "):
+                cause = blame_input(artifact.inputs, checked, lambda x: self._sizes(x)[0])
+                error = InputError(f"{cause} ({error})") if cause else error
+            raise error
         remaining, outputs = iter(found), []
         for position, port in enumerate(artifact.outputs):
             shape = tuple(next(remaining) for _ in port.shape)
@@ -302,21 +317,29 @@ class Executable:
     ) -> set[str]:
         """Those that kernels can write in place. The others are filled by a copy at the end."""
         arguments.check_names(out, self.artifact.outputs, "output", all_needed=False)
-        direct = set()
+        spans = [(*_span(x), "") for x in inputs if x.size]
         for port, (name, shape, *_) in zip(self.artifact.outputs, plan.outputs, strict=True):
-            if name not in out:
-                continue
-            array = out[name]
-            arguments.check_destination(array, port, shape)
-            others = [*inputs, *(out[other] for other in out if other != name)]
-            if array.flags.carray and not any(np.may_share_memory(array, x) for x in others):
-                direct.add(name)
+            if name in out:
+                arguments.check_destination(out[name], port, shape)
+                spans.append((*_span(out[name]), name))
+        direct, reached = {name for name, x in out.items() if x.flags.carray}, 0
+        spans.sort()
+        for (start, end, name), following in zip_longest(spans, spans[1:]):
+            if start < reached or (following and following[0] < end):
+                direct.discard(name)
+            reached = max(reached, end)
         return direct
 
     def _fault(self, status: int, details: Sequence[int]) -> Error:
         fault = self.artifact.faults[status - 1]
         message = re.sub("[\0\1]", lambda found: str(details[ord(found[0])]), fault.message)
         return (AssumptionFailed if fault.assumption else InputError)(message)
+
+
+def _span(array: Array) -> tuple[int, int]:
+    if array.flags.c_contiguous:
+        return (start := address(array)), start + array.nbytes
+    return np.lib.array_utils.byte_bounds(array)
 
 
 def _result(shape: Shape, dtype: np.dtype[Any], size: int, results: Results) -> Array:

@@ -15,6 +15,7 @@ from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.given import given_outputs, require_dicts, require_names
 from tenfuse.frontends.known import NeedsShapes
 from tenfuse.frontends.onnx import ports
+from tenfuse.frontends.onnx.labels import number_labels
 from tenfuse.frontends.onnx.model_file import ModelFile, Source
 from tenfuse.frontends.onnx.problems import Problem, Problems
 from tenfuse.frontends.onnx.structure import needed_nodes
@@ -33,7 +34,7 @@ def import_onnx(
     """With `outputs`, the inputs that those do not depend on are dropped.
 
     An output that is a sequence becomes `name[0]`, `name[1]` and so on. An initializer that is
-    also listed as an input is a constant, unless `shapes` names it.
+    also listed as an input is a constant, unless `shapes` names it. `constants` replaces any.
     """
     result = _translate(source, shapes, outputs, constants, general)
     if isinstance(result, Problems):
@@ -102,9 +103,12 @@ def _build_with(
     if not all(isinstance(port.name, str) for side in (graph.input, graph.output) for port in side):
         raise ModelError(f"{file.name} has a port whose name is not UTF-8. Export it again.")
     translator, wanted = Translator(file, builder), _wanted(graph, outputs)
-    scope = Scope(ChainMap(initializers(graph)), opsets_of(file.proto.opset_import))
+    nodes, stored = number_labels(graph).nodes, initializers(graph)
+    for node in nodes[len(graph.node) :]:
+        del stored[node.output[0]]
+    scope = Scope(ChainMap(stored), opsets_of(file.proto.opset_import))
     _add_inputs(translator, scope, shapes, constants, outputs and wanted)
-    values = translator.run(graph.node, scope, wanted)
+    values = translator.run(nodes, scope, wanted)
     if values is None:
         return translator.problems
     for name in shapes.keys() - {port.name for port in graph.input}:
@@ -133,7 +137,11 @@ def _add_inputs(
     in_order = sorted(listed, key=lambda name: name in names)
     computed = {name for node in graph.node for name in node.output} - listed.keys()
     require_names("shapes=", (name for name in shapes if name not in computed), in_order)
-    require_names("constants=", constants, in_order)
+    stored = {x.name: x for x in graph.initializer if x.name in constants and x.name not in listed}
+    require_names("constants=", (name for name in constants if name not in stored), in_order)
+    for name, tensor in stored.items():
+        port = onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
+        names[name] = builder.constant(ports.constant_input(port, constants[name]))
     dims = ports.input_dims(graph.input, shapes)
     read = needed_nodes(graph.node, only_for, listed)[1] if only_for else listed
     for name, port in listed.items():

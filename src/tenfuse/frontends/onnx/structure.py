@@ -39,12 +39,27 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 def reads(node: onnx.NodeProto) -> list[str]:
     """The node's inputs, and the outer names that its subgraphs use."""
     names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        own = {port.name for port in graph.input} | {x.name for x in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in reads(inner)]
-        names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
-    return names
+    return names + [name for graph in subgraphs(node) for name in _captured(graph)]
+
+
+def _captured(graph: onnx.GraphProto) -> list[str]:
+    own = {port.name for port in graph.input} | {x.name for x in graph.initializer}
+    own.update(name for inner in graph.node for name in inner.output)
+    used = [name for inner in graph.node for name in reads(inner)]
+    return [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
+
+
+def lone_arms(graph: onnx.GraphProto) -> dict[str, str]:
+    """The names that nothing reads but one arm of one `If`, each with that arm."""
+    readers: dict[str, set[str]] = {port.name: {""} for port in graph.output}
+    for position, node in enumerate(graph.node):
+        arms = node.attribute if node.op_type == "If" else ()
+        for name in node.input if arms else reads(node):
+            readers.setdefault(name, set()).add("")
+        for arm in arms:
+            for name in _captured(arm.g):
+                readers.setdefault(name, set()).add(f"{node_name(node, position)}.{arm.name}")
+    return {name: arm for name, (arm, *others) in readers.items() if arm and not others}
 
 
 def needed_nodes(

@@ -24,6 +24,7 @@ from tenfuse.runtime.executable import Call, Executable, Resources
 from tenfuse.runtime.gpu.device import Arena, Device, Memory, open_device
 from tenfuse.runtime.gpu.session import DeviceCall, Run, Session
 from tenfuse.runtime.ledger import Ledger
+from tenfuse.runtime.stopping import Stop, refuse_if_stopped
 
 # A warp's loads are coalesced best from such a boundary on.
 _ALIGNMENT = 256
@@ -51,8 +52,10 @@ class GpuExecutable(Executable):
         out: Mapping[str, Array] | None = None,
         seconds: list[float] | None = None,
         key: int = 0,
+        stop: Stop | None = None,
     ) -> dict[str, Any]:
         """If any input is on the device, so are the results that `out` does not name."""
+        refuse_if_stopped(stop)
         artifact, out = self.artifact, {} if out is None else out
         arguments.check_names(feeds, artifact.inputs, "input", all_needed=True)
         arguments.check_names(out, artifact.outputs, "output", all_needed=False)

@@ -1,5 +1,6 @@
 import itertools
 import json
+import pickle
 import re
 from functools import cache
 
@@ -160,6 +161,28 @@ def test_an_operator_is_not_listed_where_only_its_constant_is_read():
     program = compile_graph(builder.finish({"y": x}), host_target(), Options(fusion="none"))
     ops = [launch.ops for launch in explain(program, {"x": (40,)}, 1).kernels]
     assert ops == [["first turn", "first"], ["second turn", "second"]]
+
+
+def title(model):
+    return re.search("<h1>(.*?) <small>", model.explain().to_html())[1]
+
+
+def test_the_page_is_named_after_the_file_or_the_graph(tmp_path):
+    proto = parse("rectifier (float[n] x) => (float[n] y) { y = Relu(x) }")
+    (tmp_path / "first.onnx").write_bytes(proto.SerializeToString())
+    model = tenfuse.compile(tmp_path / "first.onnx")
+    model.save(tmp_path / "second.tenfuse")
+    assert title(model) == title(pickle.loads(pickle.dumps(model))) == "first.onnx"
+    assert title(tenfuse.load(tmp_path / "second.tenfuse")) == "second.tenfuse"
+    assert title(tenfuse.compile(proto)) == "rectifier"
+    assert title(tenfuse.compile(proto.SerializeToString())) == "Compiled model"
+
+
+@pytest.mark.models
+def test_the_page_of_a_torch_program_is_named_after_its_module():
+    torch = pytest.importorskip("torch")
+    program = torch.export.export(torch.nn.Sequential(torch.nn.Tanh()), (torch.ones(3),))
+    assert title(tenfuse.compile(program)) == "Sequential"
 
 
 def test_a_name_cannot_steer_the_terminal():

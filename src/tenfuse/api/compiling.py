@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -57,7 +58,7 @@ def compile(
         from tenfuse.frontends.torch.exported import ExportedRecipe
 
         exported = ExportedRecipe(source, shapes, outputs, constants)
-        return _with_stand_in(settings.compile(exported), settings, exported)
+        return _finish(settings.compile(exported), _module_name(source), settings, exported)
     recipe = OnnxRecipe(source, shapes, outputs, constants)
     if recipe.source.path and is_archive(recipe.source.path):
         raise InputError(f"{source} is already compiled. Open it with tenfuse.load")
@@ -76,10 +77,18 @@ def compile(
     model = settings.model(make, recipe.declare)
     if model._first is None or model._first.assumes or not model._first.runnable:
         recipe.keep()
-    return _with_stand_in(model, settings, recipe)
+    name = source.graph.name if hasattr(source, "graph") else ""
+    return _finish(model, name or os.path.basename(recipe.source.path or ""), settings, recipe)
 
 
-def _with_stand_in(model: Model, settings: Settings, recipe: Recipe) -> Model:
+def _module_name(program: Any) -> str:
+    """A node lists the modules that it is in, the outermost first, each by its path and class."""
+    stacks = (node.meta.get("nn_module_stack", {}).values() for node in program.graph.nodes)
+    return next((str(kind).rpartition(".")[2] for stack in stacks for _, kind in stack), "")
+
+
+def _finish(model: Model, name: str, settings: Settings, recipe: Recipe) -> Model:
+    model._name = name
     if model._first and not model._first.runnable:
         model._stand_in = partial(replace(settings, targets=(host_target(),)).compile, recipe)
     return model

@@ -46,6 +46,7 @@ class Model:
         self._variants, self._resources = variants, variants.resources
         self._first = variants.made.get(Case())
         self._keys = Keys()
+        self._name = ""  # for reports
         # For a model that cannot run here: the same compiled for this processor.
         self._stand_in: Callable[[], Model] | None = None
 
@@ -127,7 +128,8 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         file, resources = io.BytesIO(), self._resources
         write_variants(file, self._variants)
-        return _unpickle, (file.getvalue(), resources.asked_threads, resources.workspaces.limit)
+        stored = file.getvalue(), resources.asked_threads, resources.workspaces.limit
+        return _unpickle, stored, {"_name": self._name}
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -146,7 +148,7 @@ class Model:
         if variant.runnable:
             slices, shapes = variant.executable.slices(shapes)  # which refuses unsuitable shapes
         report = report_at(json.loads(variant.best.report), shapes, self._resources.threads)
-        return replace(report, slices=slices)
+        return replace(report, slices=slices, _name=self._name)
 
     def _timed_report(self, feeds: Mapping[str, Any]) -> Report:
         """With each launch's median time."""
@@ -199,7 +201,9 @@ def load(
     """Open what `Model.save` wrote. It holds machine code, so trust it as you would a program."""
     options = Options(threads=threads, workspace_limit=workspace_limit)  # which checks them
     resources = Resources(options.threads, options.workspace_limit)
-    return Model(read_variants(open_archive(path), resources))
+    model = Model(read_variants(open_archive(path), resources))
+    model._name = os.path.basename(os.fsdecode(path))
+    return model
 
 
 def _unpickle(data: bytes, threads: int | None, workspace_limit: int | None) -> Model:

@@ -32,9 +32,9 @@ def outline(*body, overwrites=(), **offsets):
     kernel = replace(kernel, offsets={name: ZERO + x for name, x in offsets.items()})
     loops = ir.Loops(Signature((), (), (), (), ()), (ir.Launch(kernel, (), ()),), {}, ())
     return [
-        x.comment if isinstance(x, ir.Phase) else f"|{'|' * x.buffers} {x.reason}"
+        x.place.buffer if isinstance(x, ir.Store) else f"|{'|' * x.buffers} {x.reason}"
         for x in ir.statements(derive_barriers(loops).kernels[0].body)
-        if isinstance(x, ir.Phase | ir.Barrier)
+        if isinstance(x, ir.Store | ir.Barrier)
     ]
 
 
@@ -48,6 +48,13 @@ def test_only_the_plan_decides_whether_reuse_needs_a_barrier():
 
 def test_reads_need_no_barrier_between_them():
     assert outline(step("x", "a"), step("y", "a"), a=0) == ["x", "y"]
+
+
+def test_the_statements_of_one_step_need_no_barrier_between_them():
+    unrolled = ir.Phase("", (*step("a").body, *step("a").body, *step("x").body))
+    assert outline(unrolled, a=0) == ["a", "a", "x"]
+    around = ir.Phase("", (*step("a").body, *step("a").body, step("x", "a"), *step("a").body))
+    assert outline(around, a=0) == ["a", "a", "| a has been written", "x", "| a has been read", "a"]
 
 
 def test_the_end_of_a_loop_meets_its_start():

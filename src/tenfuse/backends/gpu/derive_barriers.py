@@ -4,8 +4,8 @@
     ->  a barrier before the second step, for a, and one before the third, for b and for c
 
 A barrier goes before a step that touches bytes which an earlier step, since the last barrier, has
-written, or writes bytes which one has read. A step is a statement with no phase inside it: within
-one, no thread touches what another writes. The loops around steps are the same for all threads.
+written, or writes bytes which one has read. A step is a run of statements with no phase among them:
+within one, no thread touches what another writes. All threads run the loops around steps alike.
 """
 
 from __future__ import annotations
@@ -46,24 +46,24 @@ class _Placing:
     def body(self, body: ir.Body, pending: _Pending) -> tuple[ir.Body, _Pending]:
         """The body with its barriers, and the accesses that no barrier has followed at its end."""
         result: list[ir.Statement] = []
+        own: _Pending = frozenset()  # the accesses of the step under way
         for statement in body:
-            nested = (x for inner in ir.bodies(statement) for x in ir.statements(inner))
             if isinstance(statement, ir.Barrier):
-                pending = self._after(statement, pending)
-            elif not any(isinstance(x, ir.Phase) for x in nested):
+                pending, own = self._after(statement, pending), self._after(statement, own)
+            elif not any(isinstance(x, ir.Phase) for x in ir.statements((statement,))):
                 accesses = self._accesses(statement)
                 if barrier := self._between(pending, accesses):
                     result.append(barrier)
-                    pending = self._after(barrier, pending)
-                pending |= accesses
+                    pending, own = self._after(barrier, pending), self._after(barrier, own)
+                own |= accesses
             elif isinstance(statement, ir.For):
-                statement, pending = self._loop(statement, pending)
+                (statement, pending), own = self._loop(statement, pending | own), frozenset()
             else:
                 assert isinstance(statement, ir.Phase), "a branch holds no phase"
-                inner, pending = self.body(statement.body, pending)
+                (inner, pending), own = self.body(statement.body, pending | own), frozenset()
                 statement = replace(statement, body=inner)
             result.append(statement)
-        return tuple(result), pending
+        return tuple(result), pending | own
 
     def _loop(self, loop: ir.For, pending: _Pending) -> tuple[ir.For, _Pending]:
         """What is pending at the end of one iteration is so at the start of the next."""

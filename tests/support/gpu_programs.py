@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from support.onnx_text import floats, parse, run
 
 import tenfuse
-from tenfuse import pipeline
+from tenfuse.backends.gpu import backend
 
 _TYPES = {"float32": "float", "float64": "double"}
 i64 = np.int64
@@ -95,6 +95,9 @@ PROGRAMS = {
         {"x": floats(70, 37)},
         {"w": floats(37, 21), "b": floats(21)},
     ),
+    "product_in_vectors": Program(
+        "e = Exp(x) y = MatMul(e, z)", {"x": floats(20, 40), "z": floats(40, 24)}
+    ),
     "product_in_global_memory": Program(
         "y = MatMul(x, z)",
         {"x": floats(2, 17, 20), "z": floats(2, 20, 9)},
@@ -128,7 +131,7 @@ PROGRAMS = {
 
 
 def without_barriers(text):
-    generate = pipeline.generate_gpu
+    generate = backend.generate_gpu
 
     def generate_fewer(loops, gpu):
         code, device = generate(loops, gpu)
@@ -136,7 +139,7 @@ def without_barriers(text):
         assert count, "there is no such barrier"
         return code, replace(device, source=source)
 
-    return mock.patch.object(pipeline, "generate_gpu", generate_fewer)
+    return mock.patch.object(backend, "generate_gpu", generate_fewer)
 
 
 def main():

@@ -12,8 +12,7 @@ from dataclasses import replace
 from tenfuse.backends.backend import Backend
 from tenfuse.backends.gpu.derive_barriers import derive_barriers
 from tenfuse.backends.gpu.generate_gpu import generate_gpu
-from tenfuse.backends.gpu.narrow_stages import narrow_stages
-from tenfuse.backends.gpu.scheduler import MOST_BUFFERS, GpuScheduler
+from tenfuse.backends.gpu.scheduler import GpuScheduler
 from tenfuse.base.options import Options
 from tenfuse.host.artifacts import Code, make_artifact
 from tenfuse.ir.flow import Linked
@@ -26,7 +25,6 @@ from tenfuse.system.target import Gpu
 
 
 class GpuBackend(Backend):
-    stage_passes = ((narrow_stages, MOST_BUFFERS - 1),)
     loop_passes = ((derive_barriers,),)
 
     def __init__(self, gpu: Gpu, options: Options) -> None:

@@ -57,7 +57,8 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, gpu: Gpu) -
                 wholes[access.buffer, whole] = whole
                 fetched += times * _points(strides(access), tile) * access.dtype.bytes
     traffic, waves = sum(wholes.values()), math.ceil(tiles / gpu.units)
-    resident = min(_RESIDENT_THREADS // plan.threads, _RESIDENT_BYTES // max(scratch_bytes, 1))
+    room = max(_RESIDENT_BYTES, gpu.shared_bytes)
+    resident = min(_RESIDENT_THREADS // plan.threads, room // max(scratch_bytes, 1))
     limits = (
         waves * fetched / _CACHE_BYTES,
         waves * instructions / _INSTRUCTIONS,
@@ -96,8 +97,8 @@ def _blocks(plan: Plan, nest: Nest, blocks: Blocks, tile: Mapping[Var, int]) -> 
     sums = math.prod(blocks.registers)
     trip = blocks.depth * (staging / plan.threads + sums + sum(blocks.registers))
     ending = sum(_instructions(task.body) for task in nest.epilogue) + _ACCESS_INSTRUCTIONS
-    wait = _LOAD_WAIT + 2 * _BARRIER_WAIT + trip
-    return passes * (trips * trip + sums * ending), passes * trips * wait
+    wait = max(_LOAD_WAIT, trip) + 2 * _BARRIER_WAIT  # The next terms load meanwhile.
+    return passes * (trips * trip + sums * ending), passes * (trips * wait + _LOAD_WAIT)
 
 
 def _points(axes: Iterable[Var], lengths: Mapping[Var, int]) -> int:

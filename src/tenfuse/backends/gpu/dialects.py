@@ -1,5 +1,7 @@
 """The two thin printers: how CUDA and OpenCL open a kernel. Their headers hold all the rest.
 
+    k0, 256 threads, x   ->   __global__ void __launch_bounds__(256) k0(..., const f32 *x)
+
 Every argument is one 64-bit word: some numbers, then an address for each buffer.
 """
 
@@ -43,3 +45,5 @@ def open_opencl(
 
 Opening = Callable[[str, int, Sequence[str], Sequence[Buffer]], list[str]]
 OPENINGS: dict[str, Opening] = {"cuda": open_cuda, "opencl": open_opencl}
+# The headers by which the host program reaches the device.
+LAUNCHERS = {"cuda": ("launch.h",), "opencl": ("launch.h",)}

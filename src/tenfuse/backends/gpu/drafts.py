@@ -1,5 +1,7 @@
 """The few ways to arrange a region's tasks in nests, before any tile is chosen.
 
+    e = exp(x - max);  y = e / sum(e)   ->   e lies in scratch, or is computed twice
+
 Rows that pass between nests are kept in scratch, or are computed again from their operands, or
 are streamed block by block. The last two serve rows that are too long for shared memory.
 """

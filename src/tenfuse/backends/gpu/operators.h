@@ -24,6 +24,9 @@ TF_INLINE int tf_in_range(tf_checks checks, int check, i64 index, i64 extent) {
   return 0;
 }
 
+/* It is loaded and stored in one access. */
+#define TF_VECTOR(T, lanes) typedef struct __attribute__((aligned(lanes * sizeof(T)))) { T at[lanes]; } T##x##lanes;
+
 #define TF_UNARY(op, T, value) TF_INLINE T tf_##op##_##T(T a) { return (T)(value); }
 #define TF_BINARY(op, T, value) TF_INLINE T tf_##op##_##T(T a, T b) { return (T)(value); }
 #define TF_TEST(op, T, value) TF_INLINE b8 tf_##op##_##T(T a, T b) { return value; }

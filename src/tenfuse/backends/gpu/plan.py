@@ -1,4 +1,9 @@
-"""A GPU kernel's schedule as data: its nests, its tile, and how threads share out each nest."""
+"""A GPU kernel's schedule as data: its nests, its tile, and how threads share out each nest.
+
+    softmax over rows of 512   ->   tiles of 2 rows; 256 threads; 128 for each row, 4 elements each
+
+A plan also knows its scratch and when each block of it is live, so it can be priced unprinted.
+"""
 
 from __future__ import annotations
 
@@ -60,6 +65,7 @@ class Draft:
 class Teams:
     """Each point of `outer` has a team of `size` threads, which take `items` of `inner` at a time.
 
+    A thread's items lie in runs of `run` neighbors, which it can load as a vector.
     A team's members are neighbors, or if `interleaved` the teams are. The values of a `cluster` of
     members combine first, by `shuffles` or through scratch, and then those of the clusters.
     """
@@ -68,6 +74,7 @@ class Teams:
     inner: tuple[Var, ...]
     size: int
     items: int
+    run: int = 1
     interleaved: bool = False
     warp: int = 1
 

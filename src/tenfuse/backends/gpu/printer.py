@@ -1,18 +1,24 @@
-"""Print a GPU kernel's body, which is the same text in CUDA and OpenCL.
+"""Print a GPU kernel's variants, whose bodies are the same text in CUDA and OpenCL.
 
-Scratch whose size depends on the call may outgrow shared memory. Such a kernel is printed twice,
-the second time with its scratch in the workspace, since OpenCL has no pointer to either memory.
+    k0   ->   k0             with vectors wherever the typical sizes allow them
+              k0_unaligned   with those that any size and address allow
+              k0_in_global   with its scratch in the workspace, where it outgrows shared memory
+
+Only those that some launch may need are printed. All give the same bits.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeGuard
 
 from tenfuse.backends.gpu.dialects import Buffer, Opening
+from tenfuse.backends.gpu.vectorize import Assumption, Vector, Vectorizer
 from tenfuse.base.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Op, Var, less, walk
+from tenfuse.expr import ONE, Op, Var, less, walk
 from tenfuse.expr.value import Apply, Const, Convert, InRange, Load, Value
 from tenfuse.ir import loops as ir
 from tenfuse.kernel.printer import Printer
@@ -27,28 +33,50 @@ _BUILT_IN = frozenset(
 
 
 @dataclass(frozen=True)
-class Function:
-    """One form of a kernel. It takes the common words, then `symbols`, then the buffers."""
+class Variant:
+    """One way to run a kernel. It takes the common words, then `symbols`, then the buffers.
+
+    It suits a launch whose scratch `spills` or does not, and of which its `assumptions` hold.
+    """
 
     name: str
     text: str
     spills: bool
+    assumptions: tuple[Assumption, ...]
     symbols: tuple[Var, ...]
     types: frozenset[DType]
+    vectors: frozenset[tuple[DType, int]]
     checks: bool
 
 
-def print_forms(kernel: ir.Kernel, symbols: Sequence[Var], opening: Opening) -> list[Function]:
-    """The one with scratch in shared memory comes first, if any call can use it."""
+def print_variants(
+    kernel: ir.Kernel, typical: Mapping[Var, int], aligned: set[str], opening: Opening
+) -> list[Variant]:
+    """The fastest comes first. `aligned` are the parameters that are so in every launch."""
     assert kernel.group
-    spills = less(kernel.group.shared_bytes, kernel.scratch_bytes)
-    forms = (x for x, never in ((False, ONE), (True, ZERO)) if spills is not never)
-    return [_print(kernel, symbols, opening, form) for form in forms]
+    aligned = aligned | {block.name for block in kernel.scratch}
+    outgrows = less(kernel.group.shared_bytes, kernel.scratch_bytes)
+
+    def variant(suffix: str, spills: bool, assumes: bool) -> Variant:
+        vectorizer = Vectorizer(aligned, typical if assumes else None)
+        return _print(kernel, kernel.name + suffix, list(typical), opening, spills, vectorizer)
+
+    variants = [variant("_in_global" * (outgrows is ONE), outgrows is ONE, True)]
+    if variants[0].assumptions:
+        variants.append(variant("_unaligned", outgrows is ONE, False))
+    return variants + ([variant("_in_global", True, False)] if outgrows.value is None else [])
 
 
-def _print(kernel: ir.Kernel, symbols: Sequence[Var], opening: Opening, spills: bool) -> Function:
+def _print(
+    kernel: ir.Kernel,
+    name: str,
+    symbols: Sequence[Var],
+    opening: Opening,
+    spills: bool,
+    vectorizer: Vectorizer,
+) -> Variant:
     assert kernel.group
-    printer = _Body(kernel.group.threads, spills)
+    printer = _Body(kernel, spills, vectorizer)
     roots = [root for x in ir.statements(kernel.body) for root in ir.expressions(x)]
     nodes = list(walk(*roots, kernel.scratch_bytes, *kernel.offsets.values()))
     printer.line(f"const i64 thread = TF_THREAD, {kernel.tile} = first_tile + TF_GROUP;")
@@ -56,16 +84,16 @@ def _print(kernel: ir.Kernel, symbols: Sequence[Var], opening: Opening, spills: 
         printer.line(
             "const tf_checks launch = {(TF_GLOBAL i64 *)TF_ADDRESS(status_at), first_check};"
         )
-    space = "TF_GLOBAL" if spills else "TF_LOCAL"
+    space = printer.scratch_space
     if kernel.scratch:
         start = f"TF_ADDRESS(scratch_at) + TF_GROUP * ({printer.index(kernel.scratch_bytes)})"
         printer.line(
             f"{space} char *const scratch = {start if spills else f'({space} char *)tf_shared'};"
         )
     types = {node.buffer: node.dtype for node in nodes if isinstance(node, Load)}
-    for name in (block.name for block in kernel.scratch if block.name in types):
-        pointer, offset = f"{space} {printer.type_of(types[name])} *", kernel.offsets[name]
-        printer.line(f"{pointer}const {name} = ({pointer})(scratch + ({printer.index(offset)}));")
+    for block in (x.name for x in kernel.scratch if x.name in types):
+        pointer, offset = f"{space} {printer.type_of(types[block])} *", kernel.offsets[block]
+        printer.line(f"{pointer}const {block} = ({pointer})(scratch + ({printer.index(offset)}));")
     printer.body(kernel.body)
     # `__restrict__` would let a compiler keep across a barrier what another thread then changes.
     shared = {x.order.buffer for x in ir.statements(kernel.body) if isinstance(x, ir.SortRow)}
@@ -75,16 +103,67 @@ def _print(kernel: ir.Kernel, symbols: Sequence[Var], opening: Opening, spills: 
         for x in kernel.parameters
     ]
     used = tuple(symbol for symbol in symbols if symbol in nodes)
-    name = kernel.name + "_in_global" * spills
     head = opening(name, kernel.group.threads, (*COMMON_WORDS, *map(str, used)), buffers)
     text = "\n".join([*head, *(f"  {line}" for line in printer.scopes[0].lines), "}\n"])
-    return Function(name, text, spills, used, frozenset(printer.types), checks)
+    needs = frozenset(printer.types), frozenset(printer.vectors)
+    return Variant(name, text, spills, tuple(vectorizer.assumptions), used, *needs, checks)
 
 
 class _Body(Printer):
-    def __init__(self, threads: int, spills: bool) -> None:
+    def __init__(self, kernel: ir.Kernel, spills: bool, vectorizer: Vectorizer) -> None:
         super().__init__()
-        self.threads, self.spills = threads, spills
+        assert kernel.group
+        self.threads, self.spills, self.vectorizer = kernel.group.threads, spills, vectorizer
+        self.scratch_space = "TF_GLOBAL" if spills else "TF_LOCAL"
+        self.spaces = {block.name: self.scratch_space for block in kernel.scratch}
+        self.vectors: set[tuple[DType, int]] = set()
+        self._lanes: dict[Load, tuple[Vector, int]] = {}
+
+    def body(self, body: ir.Body) -> None:
+        values = (x.value for x in body if isinstance(x, ir.Let | ir.Assign))
+        outer, self._lanes = self._lanes, self.vectorizer.pack(x for v in values for x in v.loads)
+        for _, run in groupby(body, key=_stores_a_local):
+            statements = tuple(run)
+            stores = {x.place: x for x in statements if _stores_a_local(x)}
+            lanes = self.vectorizer.pack(stores)
+            for x in statements:
+                if not isinstance(x, ir.Store) or x.place not in lanes:
+                    self._statement(x)
+                elif lanes[x.place][1] == 0:
+                    vector = lanes[x.place][0]
+                    own = {n: stores[place].value for place, (v, n) in lanes.items() if v is vector}
+                    self._store_vector(vector, [own[n] for n in range(vector.lanes)])
+        self._lanes = outer
+
+    def element(self, place: Load) -> str:
+        if place not in self._lanes:
+            return super().element(place)
+        vector, lane = self._lanes[place]
+        if vector not in self.recent:
+            guard, origin = self._access(vector)
+            self.recent[vector] = name = f"v{next(self._numbers)}"
+            self.line(f"{self._vector_type(vector)} {name} = {{{{0}}}};")
+            self.line(f"{guard}{name} = {origin};")
+        return f"{self.recent[vector]}.at[{lane}]"
+
+    def _store_vector(self, vector: Vector, values: Sequence[Value]) -> None:
+        (guard, target), lanes = self._access(vector), ", ".join(map(self.scalar, values))
+        self.line(
+            f"{guard}{{ const {self._vector_type(vector)} v = {{{{{lanes}}}}}; {target} = v; }}"
+        )
+        self.recent = {}
+
+    def _access(self, vector: Vector) -> tuple[str, str]:
+        """The text of its guard, and of its place."""
+        first, space = vector.first, self.spaces.get(vector.first.buffer, "TF_GLOBAL")
+        guard = "" if first.guard is ONE else f"if ({self.index(first.guard)}) "
+        # NVRTC splits some stores into scalars unless the index counts whole vectors.
+        index = f"({self.index(first.index[0])}) >> {vector.lanes.bit_length() - 1}"
+        return guard, f"(({space} {self._vector_type(vector)} *){first.buffer})[{index}]"
+
+    def _vector_type(self, vector: Vector) -> str:
+        self.vectors.add((vector.dtype, vector.lanes))
+        return f"{self.type_of(vector.dtype)}x{vector.lanes}"
 
     def _statement(self, statement: ir.Statement) -> None:
         match statement:
@@ -131,3 +210,8 @@ class _Body(Printer):
         if source.is_float and result.is_integer:
             text = f"tf_truncate_{source.value}({text})"
         return f"({self.type_of(result)}){text}"
+
+
+def _stores_a_local(statement: ir.Statement) -> TypeGuard[ir.Store]:
+    """Such stores read nothing that another writes, so a run of them may go in any order."""
+    return isinstance(statement, ir.Store) and isinstance(statement.value, ir.Local)

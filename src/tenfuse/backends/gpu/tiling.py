@@ -1,5 +1,7 @@
 """Propose tiles for a draft, largest first, and share each nest out among a tile's threads.
 
+    y = x + 1 over 4096 x 1024 floats   ->   tiles of 1,024; 256 threads, each with one vector of 4
+
 A tile grows along the axes on which its operands are dense, until it has work for a whole
 work-group. One with a matrix product grows until it covers a square of the result.
 """
@@ -8,9 +10,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
-from tenfuse.backends.gpu.orient import Orientation
+from tenfuse.backends.gpu.orient import Orientation, strides
 from tenfuse.backends.gpu.plan import Blocks, Draft, Plan, Teams
+from tenfuse.backends.gpu.vectorize import VECTOR_BYTES
 from tenfuse.expr import Var
 from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
 from tenfuse.kernel.nests import Nest
@@ -48,6 +52,7 @@ class _Tile:
         self.draft, self.lengths = draft, lengths
         self.cuts = dict.fromkeys(draft.region.shared, 1)
         self.products = [x for x in draft.orientations.values() if x.sides]
+        self.runs = {nest: self._run(nest, way) for nest, way in draft.orientations.items()}
         if draft.streamed:
             self.cuts[draft.streamed] = 1
 
@@ -89,13 +94,35 @@ class _Tile:
         if way.sides:
             return self._blocks(way, threads)
         if kind is None:
-            return self._map(way.outer, threads)
+            return self._map(way.outer, threads, self.runs[nest])
         if not isinstance(kind, Reduce | Scan):
             return Teams(way.outer, way.inner, 1, 1)
-        length, spare = self.points(way.inner), threads // _power_of_two(self.points(way.outer))
-        useful = _power_of_two(math.ceil(length / _ITEMS))
-        size = min(useful, threads, max(spare, _DENSE_RUN if way.dense_inside else 1))
-        return Teams(way.outer, way.inner, size, _items(length, size), not way.dense_inside, warp)
+        spare = max(threads // _power_of_two(self.points(way.outer)), 1)
+        most = min(threads, max(spare, _DENSE_RUN)) if way.dense_inside else spare
+        teams = self._teams(way.outer, way.inner, self.runs[nest], range(1, most + 1))
+        run = teams.items if isinstance(kind, Scan) else teams.run
+        return replace(teams, run=run, interleaved=not way.dense_inside, warp=warp)
+
+    def _run(self, nest: Nest, way: Orientation) -> int:
+        """The lanes of a vector along the nest's innermost axis, if its typical length allows."""
+        axes = way.inner if way.dense_inside else () if nest.anchor else way.outer
+        places = filter(None, (task.place for task in nest.tasks))
+        dense = [x for x in (*nest.loads, *places) if axes and strides(x).get(axes[-1]) == 1]
+        in_memory = [x for x in dense if x.buffer not in self.draft.layouts]
+        widest = max((x.dtype.bytes for x in in_memory or dense), default=0)
+        return math.gcd(VECTOR_BYTES // widest, self.lengths[axes[-1]]) if widest else 1
+
+    def _teams(
+        self, outer: tuple[Var, ...], inner: tuple[Var, ...], run: int, sizes: range
+    ) -> Teams:
+        """With as few items as need no more steps: a share of six is taken as three and three."""
+        length, run = self.points(inner), math.gcd(run, self.points(inner[-1:]))
+        most = max(_ITEMS, run)
+        size = min(max(_power_of_two(math.ceil(length / most)), sizes[0]), sizes[-1])
+        share = math.ceil(length / size / run)
+        return Teams(
+            outer, inner, size, run * math.ceil(share / math.ceil(share * run / most)), run
+        )
 
     def _widen(self, axis: Var, length: int) -> bool:
         """A free size may well be larger than is typical, so its cut is rounded up."""
@@ -107,21 +134,20 @@ class _Tile:
 
     def _work(self, nest: Nest, way: Orientation) -> int:
         outer, inner = self.points(way.outer), self.points(way.inner)
+        items = max(_ITEMS, self.runs[nest])
         if nest.anchor is None:
-            return math.ceil(outer / _ITEMS)
+            return math.ceil(outer / items)
         if isinstance(nest.anchor.kind, Scatter):
             return outer
         if way.dense_inside or isinstance(nest.anchor.kind, Sort):
-            return outer * math.ceil(inner / _ITEMS)
+            return outer * math.ceil(inner / items)
         return outer * math.ceil(inner / _DENSE_RUN)
 
-    def _map(self, axes: tuple[Var, ...], threads: int) -> Teams:
+    def _map(self, axes: tuple[Var, ...], threads: int, run: int) -> Teams:
         """One team takes all, unless finding its place would need a division by a free size."""
         free = [n for n, x in enumerate(axes) if x not in self.cuts and extent(x).value is None]
         outer, inner = axes[: max(free, default=0)], axes[max(free, default=0) :]
-        length = self.points(inner)
-        size = min(threads, _power_of_two(math.ceil(length / _ITEMS))) if outer else threads
-        return Teams(outer, inner, size, _items(length, size))
+        return self._teams(outer, inner, run, range(1 if outer else threads, threads + 1))
 
     def _blocks(self, way: Orientation, threads: int) -> Blocks:
         rows, columns = (self.points(side.axes) for side in way.sides)
@@ -135,12 +161,6 @@ class _Tile:
             ),
             min(_DEPTH, _power_of_two(self.points(way.inner))),
         )
-
-
-def _items(length: int, threads: int) -> int:
-    """As few as need no more steps: a share of six is taken as three and three."""
-    share = math.ceil(length / threads)
-    return math.ceil(share / math.ceil(share / _ITEMS))
 
 
 def _power_of_two(number: int) -> int:

@@ -1,5 +1,7 @@
 """Combine the values that the members of a team hold, in a fixed order.
 
+    a sum over 128 threads   ->   5 shuffles in each warp, then 4 totals through shared memory
+
 A cluster of members goes first: by shuffles where it is a warp, and else through scratch. The
 clusters' totals then meet in scratch. Every thread must run these statements, live or not.
 """

@@ -1,8 +1,14 @@
-"""What all the loops of a GPU kernel share: where the tile lies, and a nest's values at a point."""
+"""What all the loops of a GPU kernel share: where the tile lies, and a nest's values at a point.
+
+    exp(x[i, j]) at point 70 of a 2 x 64 tile   ->   exp(x[i0 + 1, j0 + 6] if i0 + 1 < rows)
+
+A point outside the tile or the tensor is masked: its loads give zero and its stores do nothing.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,8 +55,8 @@ class Frame:
         offsets = unflatten(position, tuple(map(self.length, axes)))
         at = {x: self.starts.get(x, ZERO) + n for x, n in zip(axes, offsets, strict=True)}
         ragged = (x for x in axes if x in self.plan.cuts and extent(x) % self.length(x) is not ZERO)
-        inside = product(less(at[axis], extent(axis)) for axis in ragged)
-        return Place(at, less(position, self.points(axes)) * inside)
+        inside = product(_less(at[axis], extent(axis)) for axis in ragged)
+        return Place(at, _less(position, self.points(axes)) * inside)
 
     def name(self, stem: object) -> str:
         return f"{stem}_{next(self._numbers)}"
@@ -128,6 +134,13 @@ class Point:
         axes = tuple(axis for axis in order if axis in view.axes)
         runs, last = tuple(view.axes[axis] for axis in axes), extent(axes[-1]).value or 1
         return Packing(view.stage, view.dtype, view.offset, axes, runs, len(axes) - 1, last)
+
+
+def _less(a: Index, b: Index) -> Index:
+    """4*i + 1 < 8*n is 4*i < 8*n, so the lanes of a vector get one and the same test."""
+    factors = dict((b - a).terms)
+    rest = factors.pop((), 0)
+    return less(a, b + -rest % (math.gcd(*factors.values()) or 1))
 
 
 def combiner_of(anchor: Task) -> tuple[Op, Const]:

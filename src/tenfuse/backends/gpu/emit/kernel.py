@@ -1,4 +1,9 @@
-"""Put a GPU kernel together: find the work-group's tile, then run its nests."""
+"""Put a GPU kernel together: find the work-group's tile, then run its nests.
+
+    Plan   ->   row = tile;  phase { maximum };  phase { sum of exp };  phase { divide }
+
+Each nest is a phase that names the scratch which it defines, for the memory planner.
+"""
 
 from __future__ import annotations
 

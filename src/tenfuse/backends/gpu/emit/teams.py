@@ -1,5 +1,8 @@
 """The loops of each kind of nest that teams of threads carry out.
 
+    y[i] = sum over r of x[i, r]   ->   for each step: partial += my items;  combine the team's;
+                                        the first member writes y[i]
+
 Every loop runs equally often in all threads, and a thread that has no point is not live. So a
 barrier or a shuffle may stand in any of them.
 """
@@ -43,11 +46,10 @@ class TeamLoops:
 
         return frame.loop("row", ceil_divide(frame.points(outer), self.team.count), row)
 
-    def _sweep(self, row: Place, body: Callable[[list[Place]], Body], runs: bool = False) -> Body:
-        """A member's items lie a team apart, or with `runs` side by side."""
-        frame, teams, member = self.frame, self.teams, self.team.member
-        items = range(teams.items)
-        offsets = [member * teams.items + n if runs else member + n * teams.size for n in items]
+    def _sweep(self, row: Place, body: Callable[[list[Place]], Body]) -> Body:
+        """A member's runs lie a team apart, so a warp's accesses are coalesced."""
+        frame, teams, member, run = self.frame, self.teams, self.team.member, self.teams.run
+        offsets = [(n // run * teams.size + member) * run + n % run for n in range(teams.items)]
         step = teams.size * teams.items
         return frame.loop(
             "step",
@@ -108,7 +110,7 @@ class TeamLoops:
                 stores = (Phase("results", stores),)
             return *body, *stores, Assign(carry, call(combiner, carry, total))
 
-        return *start, *self._sweep(row, step, runs=True)
+        return *start, *self._sweep(row, step)
 
     def _scatter(self, anchor: Task, combiner: Op | None, row: Place) -> Body:
         def update(places: list[Place]) -> Body:

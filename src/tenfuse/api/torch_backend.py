@@ -20,8 +20,9 @@ from tenfuse.api.model import Model
 from tenfuse.api.settings import Settings
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ModelError, UnsupportedError
+from tenfuse.base.options import checked_freeze
 from tenfuse.frontends.torch.partition import Segment, describe, partition, refusals
-from tenfuse.frontends.torch.segments import Crossing, segment_graph
+from tenfuse.frontends.torch.segments import Crossing, read_in_place, segment_graph
 from tenfuse.frontends.torch.sizes import numbers_in
 from tenfuse.frontends.torch.tensors import memory_order
 from tenfuse.frontends.torch.translate import decompositions, value_of
@@ -42,20 +43,26 @@ def backend(
 ) -> Any:
     """`options` are those of `tenfuse.compile`, and `freeze`. Inductor's modes change nothing."""
     given = {"threads": torch.get_num_threads(), **(options or {})}
-    freeze, settings = given.pop("freeze", True), Settings.of(given)
-    if not isinstance(freeze, bool):
-        raise InputError(f"freeze must be True or False, not {freeze!r}")
+    freeze, settings = checked_freeze(given.pop("freeze", None)), Settings.of(given)
     values = (
         node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"
     )
     if torch.is_grad_enabled() and any(getattr(value, "grad_fn", None) for value in values):
         warnings.warn(_NEEDS_GRADIENTS, stacklevel=1)
         return module.forward
-    return aot_autograd(
-        inference_compiler=partial(compile_aten, settings, freeze),
-        fw_compiler=_leave_to_torch,
-        decompositions=decompositions(),
-    )(module, example_inputs)
+    try:
+        return aot_autograd(
+            inference_compiler=partial(compile_aten, settings, freeze),
+            fw_compiler=_leave_to_torch,
+            decompositions=decompositions(),
+        )(module, example_inputs)
+    except (UnsupportedError, RuntimeError) as error:
+        # Torch has no class for the writes that it cannot make functional.
+        if isinstance(error, RuntimeError) and "mutat" not in str(error):
+            raise
+        reason = str(error).partition(". ")[0]
+    warnings.warn(f"tenfuse leaves a graph to torch: {reason}", stacklevel=1)
+    return module.forward
 
 
 def _leave_to_torch(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
@@ -69,13 +76,16 @@ def _boxed(function: Any) -> Any:
     return function
 
 
-def compile_aten(settings: Settings, freeze: bool, module: GraphModule, example_inputs: Any) -> Any:
+def compile_aten(
+    settings: Settings, freeze: bool | None, module: GraphModule, example_inputs: Any
+) -> Any:
     refused = refusals(module.graph)
     if operators := describe(refused):
         message = f"tenfuse runs these in eager, and compiles the rest: {'; '.join(operators)}"
         warnings.warn(message, stacklevel=1)
-    weights = _weights(module) if freeze else ()
-    forward = partition(module, refused, partial(_compile_segment, settings, weights)).forward
+    weights = () if freeze is False else _weights(module)
+    compile_segment = partial(_compile_segment, settings, weights, bool(freeze))
+    forward = partition(module, refused, compile_segment).forward
 
     def run(arguments: Sequence[Any]) -> Any:
         nonlocal forward
@@ -111,12 +121,16 @@ def _weights(module: GraphModule) -> set[Node]:
     }
 
 
-def _compile_segment(settings: Settings, weights: Collection[Node], segment: Segment) -> Any:
+def _compile_segment(
+    settings: Settings, weights: Collection[Node], cheap: bool, segment: Segment
+) -> Any:
     def build(constants: Mapping[int, Array]) -> tuple[Model, Crossing]:
         model = settings.compile(lambda general, *_: segment_graph(segment, constants, general))
         return model, Crossing(segment, constants)
 
-    frozen = Frozen([n for n, node in enumerate(segment.inputs) if node in weights], build)
+    positions = [n for n, node in enumerate(segment.inputs) if node in weights]
+    in_place = None if cheap else partial(read_in_place, segment)
+    frozen = Frozen(positions, build, settings.options.threads, in_place)
 
     def run_segment(*arguments: Any) -> list[torch.Tensor]:
         model, crossing = frozen.select(arguments)

@@ -61,3 +61,10 @@ def _settle_number(owner: object, field: str, least: int, what: str) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{what} must be a positive whole number, not {value!r}")
     object.__setattr__(owner, field, int(value))
+
+
+def checked_freeze(freeze: object) -> bool | None:
+    """The option of `jit` and the torch backend, which says how weights are watched."""
+    if freeze is None or isinstance(freeze, bool):
+        return freeze
+    raise InputError(f"freeze must be None, True or False, not {freeze!r}")

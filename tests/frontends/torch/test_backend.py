@@ -111,6 +111,53 @@ def test_changed_inputs_are_written_back_in_order():
     agree(function, (torch.zeros(2), torch.tensor([1.0, 2.0])))
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.unfold(0, 2, 3),
+        lambda x: x.unfold(0, 5, 5).t(),
+        lambda x: x.unfold(0, 3, 1)[1],
+        lambda x: x.view(2, 4)[:, 1:].as_strided((2,), (3,)),
+    ],
+)
+def test_a_write_that_torch_cannot_make_functional_runs_in_eager(view):
+    def function(x):
+        view(x).mul_(2)
+        view(y := x + 1).fill_(7)
+        return y
+
+    with pytest.warns(UserWarning, match="leaves a graph to torch"):
+        agree(function, [torch.arange(8.0)])
+
+
+def test_an_exported_write_through_unfold_is_refused():
+    class Doubling(nn.Module):
+        def forward(self, x):
+            (y := x + 1).unfold(0, 2, 3).mul_(2)
+            return y
+
+    with pytest.raises(tenfuse.UnsupportedError, match="unfold"):
+        tenfuse.compile(torch.export.export(Doubling(), (torch.arange(8.0),)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("number", [0.3, torch.tensor(0.3), 2049], ids=str)
+def test_a_number_is_rounded_to_16_bits_where_eager_rounds_it(dtype, number):
+    def function(x, k):
+        rounded = x - k, k + x, x % k, torch.fmod(x, k), x**k, torch.mul(k, x), torch.div(k, x)
+        return *rounded, x * k, x / k, torch.div(x, k, rounding_mode="trunc")
+
+    x = (torch.tensor([1.0, -1.0, 2.0, 3.0, 5.0, 7.0, 1e3]) * number).to(dtype)
+    ours, theirs = compiled(function)(x, number), function(x, number)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_count_is_not_rounded_to_16_bits():
+    x = torch.zeros(1, 1, 257, dtype=torch.bfloat16).index_fill(2, torch.tensor(0), 256)
+    for function in (lambda x: x.var(correction=256), lambda x: functional.avg_pool1d(x, 257)):
+        assert compiled(function)(x) == function(x)
+
+
 def test_inputs_that_share_memory():
     def function(a, b):
         a.add_(1)
@@ -148,7 +195,12 @@ def test_buffers_that_the_module_changes(graphs):
     assert len(graphs) == 1
 
 
-UPDATES = {
+def fused_step(module):
+    module.weight.grad = torch.zeros(64, 64).index_fill(0, torch.tensor(3), 1)
+    torch.optim.Adam([module.weight], lr=1, fused=True).step()
+
+
+CHEAPLY_SEEN = {
     "load_state_dict": lambda m: m.load_state_dict(nn.Linear(64, 64).state_dict()),
     "assign": lambda m: m.load_state_dict(nn.Linear(64, 64).state_dict(), assign=True),
     "one element": lambda m: m.weight[5, 7].add_(1),
@@ -156,17 +208,56 @@ UPDATES = {
     "one bias through data": lambda m: m.bias.data[41].add_(1),
     "new data": lambda m: setattr(m.weight, "data", torch.randn(64, 64)),
 }
+UNCOUNTED = {
+    "one element through data": lambda m: m.weight.data[5, 7].add_(1),
+    "NumPy": lambda m: m.weight.detach().numpy().put(4095, m.weight[-1, -1].item() + 1),
+    "clamp": lambda m: m.weight.data.clamp_(max=m.weight.max() - 1e-3),
+    "fused optimizer": fused_step,
+}
+UPDATES = [
+    *(pytest.param(x, None, id=name) for name, x in (CHEAPLY_SEEN | UNCOUNTED).items()),
+    *(pytest.param(x, True, id=f"{name}, frozen") for name, x in CHEAPLY_SEEN.items()),
+]
 
 
-@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
-def test_new_weights_are_used_and_restless_ones_become_inputs(update, graphs):
+@pytest.mark.parametrize(("update", "freeze"), UPDATES)
+def test_new_weights_are_used_and_restless_ones_become_inputs(update, freeze, graphs):
     module, x = nn.Linear(64, 64), torch.randn(2, 64)
-    ours = compiled(module)
+    ours = compiled(module, options={"freeze": freeze})
     for _ in range(6):
         for _ in range(2):
             torch.testing.assert_close(ours(x), module(x))
         update(module)
     assert [input_count(graph) > 1 for graph in graphs] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(("rows", "inputs", "builds"), [(1, 2, 1), (16, 1, 2)])
+def test_a_large_weight_is_read_in_place_unless_packing_pays(rows, inputs, builds, graphs):
+    module, x = nn.Linear(300, 300), torch.randn(rows, 300)
+    ours = compiled(module)
+    ours(x)
+    module.weight.data[123, 45] += 1
+    torch.testing.assert_close(ours(x), module(x))
+    assert [input_count(graph) for graph in graphs] == [inputs] * builds
+
+
+def test_a_write_to_a_folded_buffer_or_a_strided_weight_shows():
+    module = nn.Sequential(nn.Conv2d(16, 64, 3), nn.BatchNorm2d(64)).eval()
+    module, x = module.to(memory_format=torch.channels_last), torch.randn(1, 16, 5, 5)
+    ours = compiled(module)
+    for weight in (module[1].running_var, module[0].weight, module[1].bias):
+        ours(x)
+        weight.data[37].mul_(2).add_(1)
+        torch.testing.assert_close(ours(x), module(x), rtol=1e-4, atol=1e-4)
+
+
+def test_loading_the_same_weights_builds_nothing(graphs):
+    module, x = nn.Linear(4, 4), torch.randn(2, 4)
+    ours = compiled(module)
+    for _ in range(2):
+        ours(x)
+        module.load_state_dict(copy.deepcopy(module.state_dict()))
+    assert len(graphs) == 1
 
 
 def test_without_freezing_any_write_shows(graphs):
@@ -196,10 +287,22 @@ def test_a_dropped_module_frees_its_model(graphs):
     assert graph() is None
 
 
-def test_weights_made_in_inference_mode():
+def test_one_checkpoint_for_modules_that_share_a_graph_is_one_change(graphs):
+    modules, x = [nn.Linear(4, 4) for _ in range(5)], torch.randn(2, 4)
+    ours = compiled(lambda module, x: module(x))
+    for _ in range(2):
+        for module in modules:
+            torch.testing.assert_close(ours(module, x), module(x))
+        for module in modules:
+            module.weight.data[1, 1] += 1
+    assert [input_count(graph) for graph in graphs] == [1] * 10
+
+
+@pytest.mark.parametrize("freeze", [None, True])
+def test_weights_made_in_inference_mode(freeze):
     with torch.inference_mode():
         module, x = nn.Linear(4, 4), torch.randn(2, 4)
-        ours = compiled(module)
+        ours = compiled(module, options={"freeze": freeze})
         ours(x)
         module.weight.mul_(2)
         torch.testing.assert_close(ours(x), module(x))
@@ -264,6 +367,8 @@ def test_no_grad_inside_the_function_is_inference(graphs):
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="no option 'fusoin'"):
         compiled(torch.sin, options={"fusoin": "none"})(torch.ones(1))
+    with pytest.raises(Exception, match="freeze must be None, True or False"):
+        compiled(torch.cos, options={"freeze": "yes"})(torch.ones(1))
 
 
 def test_what_the_compiler_refuses_runs_in_eager():

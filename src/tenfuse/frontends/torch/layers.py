@@ -42,10 +42,10 @@ def _mm(call: Call, a: Tensor, b: Tensor) -> Tensor:
 def _addmm(call: Call, bias: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
     product = _mm(call, a, b)
     product = product if bias.rank < 2 else views.reshape(product, call.shape)
-    product = product if alpha == 1 else product * call.operand(alpha)
+    product = product if alpha == 1 else product * call.factor(alpha)
     if beta == 0:  # Even NaN in the bias is ignored.
         return product
-    return product + (call.operand(bias) if beta == 1 else call.operand(bias) * call.operand(beta))
+    return product + (call.operand(bias) if beta == 1 else call.operand(bias) * call.factor(beta))
 
 
 @implements("bmm.default")
@@ -126,7 +126,7 @@ def _average_pool(axes: int, call: Call, x: Tensor, taps: Any, *settings: Any) -
     total = reduce(Op.ADD, convolution.windows(call.operand(x), slides), range(-axes, 0))
     for axis in range(-axes, 0):
         total = views.slice_axis(total, axis, 0, call.shape[axis])
-    return total / call.operand(divisor)
+    return total / call.factor(divisor)
 
 
 for _axes in (2, 3):

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
+from tenfuse.expr.operators import convert
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import activations, arithmetic, scalar_math
@@ -25,6 +27,10 @@ def _promoting(function: Callable[..., Tensor], *names: str) -> None:
     implements(*names)(
         lambda call, *xs: function(*(x if x is None else call.operand(x) for x in xs))
     )
+
+
+def _scaling(function: Callable[[Tensor, Tensor], Tensor], *names: str) -> None:
+    implements(*names)(lambda call, x, by: function(call.operand(x), call.factor(by)))
 
 
 def _both(name: str) -> tuple[str, str]:
@@ -54,7 +60,6 @@ _DEFAULTS: dict[str, Callable[..., Tensor]] = {
     "log2": partial(scalar_math.logarithm, base=2.0),
     "log10": partial(scalar_math.logarithm, base=10.0),
     "hypot": scalar_math.hypotenuse,
-    "floor_divide": scalar_math.floor_divide,
     "maximum": partial(elementwise, Op.MAX),
     "minimum": partial(elementwise, Op.MIN),
     "fmax": partial(scalar_math.extreme_number, Op.MAX),
@@ -65,13 +70,10 @@ _DEFAULTS: dict[str, Callable[..., Tensor]] = {
     "logical_xor": operator.xor,
     **dict.fromkeys(("clamp", "hardtanh"), activations.clip),
     "relu": activations.relu,
-    "leaky_relu": activations.leaky_relu,
     "sigmoid": activations.sigmoid,
     "silu": activations.silu,
 }
 _OF_TWO: dict[str, Callable[..., Tensor]] = {
-    "mul": _multiply,
-    "div": operator.truediv,
     "fmod": partial(elementwise, Op.REM),
     "remainder": arithmetic.floor_mod,
     "copysign": scalar_math.copy_sign,
@@ -86,7 +88,10 @@ for _name, _function in _DEFAULTS.items():
 for _name, _function in _OF_TWO.items():
     _promoting(_function, *_both(_name))
 _promoting(activations.clip, "clamp.Tensor")
-_promoting(operator.truediv, "true_divide.Tensor")  # Left over from resizing to a free size.
+_scaling(_multiply, *_both("mul"))
+_scaling(operator.truediv, *_both("div"), "true_divide.Tensor")  # from resizing to a free size
+_scaling(scalar_math.floor_divide, "floor_divide.default")
+_scaling(activations.leaky_relu, "leaky_relu.default")
 _promoting(_OF_TWO["__lshift__"], "bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar")
 _promoting(_OF_TWO["__rshift__"], "bitwise_right_shift.Tensor", "bitwise_right_shift.Tensor_Scalar")
 
@@ -112,18 +117,22 @@ implements(*_both("sub"))(partial(_scaled_sum, Op.SUB))
 
 @implements("div.Tensor_mode", "div.Scalar_mode")
 def _divide(call: Call, a: Any, b: Any, rounding: str | None) -> Tensor:
-    a, b = call.operand(a), call.operand(b)
+    a, b = call.operand(a), call.factor(b)
     if rounding == "floor":
         return scalar_math.floor_divide(a, b)
-    return _rounding(Op.TRUNC, call.tensor(a / b)) if rounding else a / b
+    quotient = call.tensor(a / b) if b.rank else a / b
+    return _rounding(Op.TRUNC, quotient) if rounding else quotient
 
 
 @implements("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def _power(call: Call, base: Any, exponent: Any) -> Tensor:
     if call.dtype is DType.BOOL:
         return call.operand(base) | ~call.operand(exponent)
-    if isinstance(exponent, Tensor):
+    # Except in float16, torch takes a root for the power 0.5, which shows at -0.0 and -inf.
+    if isinstance(exponent, Tensor) or (call.dtype is DType.FLOAT16 and abs(exponent) == 0.5):
         return elementwise(Op.POW, call.operand(base), call.operand(exponent))
+    if call.dtype.is_float:
+        exponent = convert(np.asarray(exponent), call.dtype).item()
     return scalar_math.power_by(call.operand(base), exponent)
 
 

@@ -49,8 +49,8 @@ implements("mean.default")(lambda call, x, _: _mean(call, x, None))
 def _variance(call: Call, x: Tensor, axes: Any, correction: Any, _: bool) -> Tensor:
     axes = _axes(x, axes)
     deviation = normalization.moments(x, axes).deviation
-    count = call.operand(call.builder.sizes(expr.product(x.shape[axis] for axis in axes)))
-    freedom = elementwise(Op.MAX, count - call.operand(1 if correction is None else correction), 0)
+    count = call.factor(call.builder.sizes(expr.product(x.shape[axis] for axis in axes)))
+    freedom = elementwise(Op.MAX, count - call.factor(1 if correction is None else correction), 0)
     return reduce(Op.ADD, deviation * deviation, axes) / freedom
 
 

@@ -79,10 +79,13 @@ class Call:
         )
 
     def operand(self, value: Any) -> Tensor:
-        """In the type that computes the result. As in torch, a scalar is not rounded to 16 bits."""
-        if isinstance(value, Tensor) and value.rank:
-            value = cast(value, self.dtype)
-        return self.tensor(value, self.dtype.arithmetic)
+        """Rounded to the result's type, and then in the type that computes the result."""
+        return cast(self.tensor(value), self.dtype.arithmetic)
+
+    def factor(self, value: Any) -> Tensor:
+        """As an operand, but a scalar that torch multiplies or divides by keeps all its bits."""
+        is_scalar = not isinstance(value, Tensor) or not value.rank
+        return self.tensor(value, self.dtype.arithmetic) if is_scalar else self.operand(value)
 
     def filled(self, value: Any) -> Tensor:
         return views.broadcast_to(self.tensor(value), self.shape)

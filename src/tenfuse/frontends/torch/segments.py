@@ -17,11 +17,12 @@ from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.options import Dim
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder
+from tenfuse.frontends.in_place import LEAST_BYTES, cheaper_in_place
 from tenfuse.frontends.torch.partition import Segment
 from tenfuse.frontends.torch.sizes import free_dim
 from tenfuse.frontends.torch.tensors import example, inverse, memory_order, to_array, to_tensor
 from tenfuse.frontends.torch.translate import Translator, value_of
-from tenfuse.ir.graph import Graph
+from tenfuse.ir.graph import Constant, Graph
 
 
 def _order(node: Node) -> tuple[int, ...]:
@@ -56,6 +57,20 @@ def segment_graph(segment: Segment, constants: Mapping[int, Array], general: boo
     return builder.finish(
         {x.name: views.transpose(translator.values[x], _order(x)) for x in segment.outputs}
     )
+
+
+def read_in_place(segment: Segment, constants: Mapping[int, Array]) -> list[int]:
+    """The positions of the constants that cost less as inputs than a check of them would."""
+    if all(array.nbytes < LEAST_BYTES for array in constants.values()):
+        return []
+    graph = segment_graph(segment, constants, general=False)
+    positions = {id(array): position for position, array in constants.items()}
+    weights = {
+        node: positions[id(node.primitive.array)]
+        for node in graph.nodes
+        if isinstance(node.primitive, Constant) and id(node.primitive.array) in positions
+    }
+    return list({weights[node] for node in cheaper_in_place(graph, weights)})
 
 
 class Crossing:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
@@ -43,16 +43,22 @@ _ALSO_DECOMPOSED = """
 
 @cache
 def decompositions() -> Mapping[Any, Callable[..., Any]]:
-    """All but one are torch's. Random operators stay whole, to draw what they draw in eager."""
+    """All but two are torch's. Random operators stay whole, to draw what they draw in eager."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
     table = {**core_aten_decompositions().materialize(), **more}
     table[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
+    table[torch.ops.aten.unfold_backward.default] = _write_through_windows
     return {
         op: decomposition
         for op, decomposition in table.items()
         if op not in OPERATORS
         and (torch.Tag.nondeterministic_seeded not in op.tags or op._can_decompose())
     }
+
+
+def _write_through_windows(*_: Any) -> NoReturn:
+    """Torch spells a write to a view from `unfold` so, and loses what lies between the windows."""
+    raise UnsupportedError("it writes to a view from unfold. Write to the tensor itself")
 
 
 def value_of(node: Node) -> Any:

@@ -3,6 +3,7 @@
     python -m benchmarks speed                          every workload on every engine
     python -m benchmarks speed minilm:1x128 --quick     one ratio in a few seconds
     python -m benchmarks speed chains -e tenfuse tenfuse:fusion=greedy inductor
+    python -m benchmarks torch                          torch.compile, frozen and by default
     python -m benchmarks compile vit resnet50           a cold compile beside Inductor's
     python -m benchmarks scaling minilm:1x128           time and memory at ten times the batch
 
@@ -34,6 +35,7 @@ from tenfuse.report.limits import measure_limits
 
 _QUICK_ROUNDS = 7
 _ONNX_ENGINES = ("tenfuse", "onnxruntime", "openvino")
+_TORCH_ENGINES = ("tenfuse-torch:freeze=True", "tenfuse-torch", "eager", "inductor")
 _ONE_SIZE_OF_EACH = [x for x in GROUPS["models"] if tuple(x.sizes.values()) in ((), (1, 128))]
 
 Reports = Iterator[tuple[str, dict[str, Any]]]
@@ -118,6 +120,16 @@ def _speed(arguments: argparse.Namespace) -> Reports:
         yield f"{heading}\n\n{tables.speed_tables(races, engines, not arguments.quick)}", data
 
 
+def _torch(arguments: argparse.Namespace) -> Reports:
+    """time torch.compile with frozen weights beside its peers, and with the default checks"""
+    engines = _engines(arguments, _TORCH_ENGINES[: 2 if arguments.quick else None])
+    workloads = _workloads(arguments, [WORKLOADS[x] for x in ("minilm:1x128", "resnet50", "vit")])
+    for races, heading, data in _races(workloads, engines, _rules(arguments)):
+        compiles = tables.compile_table(races, engines, not arguments.quick)
+        parts = [heading, tables.torch_table(races, engines), compiles, *data["failures"]]
+        yield "\n\n".join(parts), data
+
+
 def _compile(arguments: argparse.Namespace) -> Reports:
     """time the way to a first result with empty caches, and no calls after it"""
     engines = _engines(arguments, ("tenfuse", "inductor"))
@@ -181,18 +193,18 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (_speed, _compile, _scaling, _fusion, _workspace, _growth, _export):
+    for command in (_speed, _torch, _compile, _scaling, _fusion, _workspace, _growth, _export):
         subparser = subparsers.add_parser(command.__name__.lstrip("_"), help=command.__doc__)
-        subparser.set_defaults(command=command)
+        subparser.set_defaults(command=command, engines=None)
         add = subparser.add_argument
         add("workloads", nargs="*", type=_select, help=", ".join([*GROUPS, *SOURCES]))
         add("--json", type=Path, metavar="FILE", help="also write every figure here")
         if command in (_speed, _compile, _scaling, _growth):
             add("-e", "--engines", nargs="+", type=Engine.parse, help=", ".join(PACKAGES))
-        if command in (_speed, _scaling, _fusion):
+        if command in (_speed, _torch, _scaling, _fusion):
             rounds = _QUICK_ROUNDS if command is _scaling else Rules.rounds
             add("--rounds", type=_positive, help=f"bursts per engine (default: {rounds})")
-        if command in (_speed, _fusion):
+        if command in (_speed, _torch, _fusion):
             add("--quick", action="store_true", help="few rounds, existing caches, no Inductor")
         if command is _fusion:
             policies = ["none", "greedy", "search", "measure"]

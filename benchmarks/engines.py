@@ -47,9 +47,7 @@ class Engine:
         if kind not in PACKAGES or (settings and PACKAGES[kind] != "tenfuse"):
             raise ValueError(label)
         pairs = (setting.split("=") for setting in settings)
-        return Engine(
-            label, kind, {key: int(text) if text.isdigit() else text for key, text in pairs}
-        )
+        return Engine(label, kind, {key: _option(text) for key, text in pairs})
 
     def can_run(self, workload: Workload) -> bool:
         quantized = isinstance(workload.source, Network) and workload.source.quantized
@@ -57,6 +55,10 @@ class Engine:
         if self.kind in _TAKE_NUMPY:
             return frontends.has_numpy_version(workload)
         return not (onnx_only and self.kind in _TAKE_TORCH)
+
+
+def _option(text: str) -> Any:
+    return int(text) if text.isdigit() else {"True": True, "False": False}.get(text, text)
 
 
 @dataclass(frozen=True)

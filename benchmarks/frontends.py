@@ -1,6 +1,6 @@
 """The engines that run a torch module or a NumPy function, in place of an ONNX file.
 
-python -m benchmarks speed chains -e tenfuse-torch eager inductor
+python -m benchmarks torch chains
 python -m benchmarks speed chains search -e tenfuse-jit numpy jax
 """
 

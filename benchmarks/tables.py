@@ -80,6 +80,19 @@ def speed_tables(races: Sequence[Race], engines: Sequence[Engine], cold: bool) -
     )
 
 
+def torch_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
+    """The first engine has frozen weights, as Inductor has, and the second checks them."""
+    frozen, default, *peers = engines
+    rows = []
+    for race in races:
+        cells = [_time_cell(race.entries.get(engine.label)) for engine in engines]
+        ratios = lead(race, [frozen, *peers]), lead(race, [default, frozen])
+        rows.append([race.workload, *cells, *map(_number, ratios)])
+    names = ["freeze=True", "Default", *(peer.label for peer in peers)]
+    header = ["Workload", *names, "Frozen over the faster peer", "Default over frozen"]
+    return f"Milliseconds a call, and ratios of speed.\n\n{markdown(header, rows)}"
+
+
 def compile_table(races: Sequence[Race], engines: Sequence[Engine], cold: bool) -> str:
     first, *others = labels = [engine.label for engine in engines]
     rows = []

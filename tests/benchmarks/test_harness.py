@@ -6,7 +6,15 @@ import pytest
 from benchmarks.engines import Engine
 from benchmarks.race import Entry, Race, relative_error, speedup
 from benchmarks.scaling import Figures, Scaling, scaling_table
-from benchmarks.tables import Progress, compile_table, geometric_means, lead, markdown, speed_tables
+from benchmarks.tables import (
+    Progress,
+    compile_table,
+    geometric_means,
+    lead,
+    markdown,
+    speed_tables,
+    torch_table,
+)
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import WORKLOADS
 
@@ -66,6 +74,11 @@ def test_a_compile_that_gave_wrong_outputs_has_no_share():
     race = Race("vit", dict(zip((engine.label for engine in ENGINES), entries, strict=True)))
     table = compile_table([race], ENGINES, cold=True)
     assert cells(table) == ["vit", "2.00", "8.00", "-", "0.25", "-"]
+
+
+def test_the_default_checks_are_set_against_frozen_weights_and_those_against_the_peers():
+    assert Engine.parse("tenfuse-torch:freeze=True").options == {"freeze": True}
+    assert cells(torch_table([finished("vit", 4, 5, 12)], ENGINES))[-2:] == ["3.00", "0.80"]
 
 
 def test_scaling_gives_the_larger_batch_over_the_smaller():

@@ -71,6 +71,7 @@ class Gpu:
     group_threads: int  # the most in one work-group, a power of two
     warp: int  # threads that can read each other's registers
     units: int  # multiprocessors
+    default_scratch: int = 48 * KIB  # the `scratch_limit` where none is given
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A released pickle has the host's fields among the device's."""

@@ -48,3 +48,16 @@ def test_a_chain_of_hundreds_of_views():
         return x
 
     Program(padded, (4,)).check(normal(4), tolerance=0)
+
+
+def test_assumptions_that_contradict_each_other_leave_the_general_variant():
+    graph = """g (float[n, 7] x) => (float[a, b] y) {
+        every_other = Slice(x, start, end, start, two)
+        difference = Sub(every_other, x)
+        y = Expand(difference, shape)
+    }"""
+    numbers = {"start": [0], "end": [2**62], "two": [2], "shape": [3, 1]}
+    model = tenfuse.compile(parse(graph, **{x: np.array(n) for x, n in numbers.items()}))
+    assert_array_equal(model.run({"x": normal(1, 7)})["y"], np.zeros((3, 7)))
+    with pytest.raises(tenfuse.InputError, match="broadcast"):
+        model.run({"x": normal(3, 7)})

@@ -20,7 +20,11 @@ from tenfuse.system.target import Cpu
 
 # As the fault tables of model.c have them: a zero would end the string.
 _DETAILS = {0: "\1", 1: "\2", 2: " "}
-_BYTE_DOT_MACROS = {"x86_64": "__AVX512VNNI__", "aarch64": "__ARM_FEATURE_DOTPROD"}
+_MACROS = {
+    "AVX512VNNI": "__AVX512VNNI__",
+    "avx_vnni": "__AVXVNNI__",
+    "ASIMDDP": "__ARM_FEATURE_DOTPROD",
+}
 
 
 def renaming(prefix: str, symbols: Iterable[str]) -> str:
@@ -127,7 +131,10 @@ class Processor:
     @property
     def _tail(self) -> str:
         target = self.target
-        wanted = [self.family.join(["__"] * 2), *[_BYTE_DOT_MACROS[self.family]] * target.byte_dot]
+        wanted = [
+            f"__{self.family}__",
+            *(x for name, x in _MACROS.items() if name in target.features),
+        ]
         return (
             f"\n#if defined(TF_LANES) && (TF_LANES != {target.lanes}"
             f"{''.join(f' || !defined({x})' for x in wanted)})\n"

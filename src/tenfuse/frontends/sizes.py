@@ -84,8 +84,13 @@ class Sizes:
         if not self._equal or not index.atoms:
             return index
         if given not in self._resolutions:
-            while (simpler := expr.rewrite(index, self._equal.get)) is not index:
-                index = simpler
+            before = None
+            while index is not before:
+                before = index
+                # In the order of learning, or a later one could hide the atom of an earlier one.
+                for atom, equal in self._equal.items():
+                    if atom.variables <= index.variables:
+                        index = expr.rewrite(index, {atom: equal}.get)
             self._resolutions[given] = index
         return self._resolutions[given]
 

@@ -288,6 +288,7 @@ class Kernel:
     notes: tuple[str, ...] = ()  # how it is scheduled, for reports
     group: WorkGroup | None = None
     routines: tuple[tuple[str, str], ...] = ()  # the name and the C of each that it calls
+    features: frozenset[str] = frozenset()  # of the processor, that those need
 
     def in_sizes(self, size: Index) -> Index:
         """`size` without the definitions of `setup`, which only the kernel knows."""

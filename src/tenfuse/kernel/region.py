@@ -17,7 +17,6 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product, total
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load
-from tenfuse.ir.quantized import GROUP
 from tenfuse.ir.stages import (
     Kind,
     Map,
@@ -76,7 +75,7 @@ class WeightView:
     dtype: DType
     offset: int
     axes: Mapping[Var, Runs]
-    bits: float | None  # of an element of a quantized matrix, with its share of the scales
+    quantized: bool
 
     def element(self, at: Mapping[Var, Index]) -> Index:
         """Its position in the constant."""
@@ -183,9 +182,9 @@ class _Renaming:
             loop, chain = self.loops[self.matching.of[self.number][var]]
             parts = [(axis.extent.value or 0, axis.members[self.number]) for axis in chain.axes]
             axes[loop] = tuple((extent, weight.strides[part]) for extent, part in parts)
-        form = weight.quantized.matrix.format if weight.quantized else None
-        bits = 8 * form.group_bytes / (GROUP * form.depth) if form else None
-        return WeightView(self.number, weight.load.dtype, weight.offset, axes, bits)
+        return WeightView(
+            self.number, weight.load.dtype, weight.offset, axes, bool(weight.quantized)
+        )
 
     def visit(self, node: Node) -> Any:
         if node not in self.done:

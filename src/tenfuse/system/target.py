@@ -12,7 +12,7 @@ import math
 import os
 import platform
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -82,36 +82,51 @@ Target = Cpu | Gpu
 
 
 _V4_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
+_VNNI_FLAGS = (*_V4_FLAGS, "-mavx512vnni")
+_DOTPROD_FLAGS = ("-march=armv8.2-a+dotprod",)
 # Best first. The caches are modest ones for each generation, since the machine is unknown.
 _TARGETS = {
     target.name: target
     for target in (
-        Cpu("x86-64-v4+vnni", 16, 32, (*_V4_FLAGS, "-mavx512vnni"), 32 * KIB, MIB, 16 * MIB),
+        Cpu("x86-64-v4+amx", 16, 32, _VNNI_FLAGS, 48 * KIB, 2 * MIB, 16 * MIB),
+        Cpu("x86-64-v4+bf16", 16, 32, _VNNI_FLAGS, 32 * KIB, MIB, 16 * MIB),
+        Cpu("x86-64-v4+vnni", 16, 32, _VNNI_FLAGS, 32 * KIB, MIB, 16 * MIB),
         Cpu("x86-64-v4", 16, 32, _V4_FLAGS, 32 * KIB, MIB, 16 * MIB),
         Cpu("x86-64-v3+vnni", 8, 16, ("-march=x86-64-v3", "-mavxvnni"), 32 * KIB, MIB, 8 * MIB),
         Cpu("x86-64-v3", 8, 16, ("-march=x86-64-v3",), 32 * KIB, 512 * KIB, 8 * MIB),
         Cpu("x86-64", 4, 16, ("-march=x86-64",), 32 * KIB, 256 * KIB, 4 * MIB),
-        Cpu("armv8.2-a+dotprod", 4, 32, ("-march=armv8.2-a+dotprod",), 64 * KIB, MIB, 4 * MIB),
+        Cpu("armv8.6-a", 4, 32, _DOTPROD_FLAGS, 64 * KIB, MIB, 4 * MIB),
+        Cpu("armv8.2-a+dotprod", 4, 32, _DOTPROD_FLAGS, 64 * KIB, MIB, 4 * MIB),
         Cpu("armv8-a", 4, 32, ("-march=armv8-a",), 64 * KIB, 512 * KIB, 4 * MIB),
     )
 }
 _V3_FEATURES = ("SSE42", "POPCNT", "AVX", "AVX2", "FMA3", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
 _V4_FEATURES = (*_V3_FEATURES, "AVX512F", "AVX512CD", "AVX512BW", "AVX512DQ", "AVX512VL")
 _FEATURES = {
+    "x86-64-v4+amx": (*_V4_FEATURES, "AVX512VNNI", "avx512_bf16", "amx_bf16", "amx_int8"),
+    "x86-64-v4+bf16": (*_V4_FEATURES, "AVX512VNNI", "avx512_bf16"),
     "x86-64-v4+vnni": (*_V4_FEATURES, "AVX512VNNI"),
     "x86-64-v4": _V4_FEATURES,
     "x86-64-v3+vnni": (*_V3_FEATURES, "avx_vnni"),
     "x86-64-v3": _V3_FEATURES,
     "x86-64": ("SSE2",),
+    "armv8.6-a": ("ASIMD", "ASIMDDP", "bf16", "i8mm"),
     "armv8.2-a+dotprod": ("ASIMD", "ASIMDDP"),
     "armv8-a": ("ASIMD",),
 }
+_ASK_FOR_TILES = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 
 
 def named_target(name: str) -> Cpu:
     if name not in _TARGETS:
         raise InputError(f"there is no cpu {name!r}; choose one of {', '.join(_TARGETS)}")
     return _TARGETS[name]
+
+
+def least_target(cpu: Cpu, features: Set[str]) -> Cpu:
+    """That runs code built for `cpu`. Matrix units are reached by assembly, which needs no flag."""
+    alike = (x for x in reversed(_TARGETS.values()) if x.flags == cpu.flags)
+    return next((x for x in alike if features <= x.features), cpu)
 
 
 def best_first(names: Collection[str]) -> list[str]:
@@ -130,6 +145,9 @@ def runnable_targets() -> tuple[str, ...]:
 def _linux_features() -> dict[str, bool]:
     """Those that NumPy does not know."""
     flags = set(_read(Path("/proc/cpuinfo")).partition("\n\n")[0].split())
+    # A process must ask for the tiles, and is refused if it has a signal stack too small for them.
+    if "amx_tile" not in flags or ctypes.CDLL(None).syscall(*map(ctypes.c_long, _ASK_FOR_TILES)):
+        flags -= {"amx_bf16", "amx_int8"}
     return {x: x in flags for each in _FEATURES.values() for x in each if x.islower()}
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from tenfuse.backends.backend import Backend
 from tenfuse.backends.cpu.generate_c import generate_c
+from tenfuse.backends.cpu.microkernels import cost_of_rounded
 from tenfuse.backends.cpu.multiply_bytes import multiply_bytes
 from tenfuse.backends.cpu.scheduler import CpuScheduler
 from tenfuse.backends.cpu.spread_groups import spread_groups
@@ -23,11 +24,11 @@ from tenfuse.system.target import Cpu, default_threads, runnable_targets
 
 class CpuBackend(Backend):
     multiplies_quantized = True
-    window_passes = ((winograd,),)
     axis_passes = ((spread_groups,),)
 
     def __init__(self, cpu: Cpu, options: Options) -> None:
         self.cpu, self.options, self.threads = cpu, options, options.threads or default_threads()
+        self.window_passes = [(winograd, cost_of_rounded(cpu, options.precision))]
         self.graph_passes = [(multiply_bytes, cpu.dot_operand)] if cpu.byte_dot else []
 
     def scheduler(self, program: Stages) -> CpuScheduler:

@@ -13,12 +13,15 @@ from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Convert, FromIndex, Value
 
 SIMPLE = 0.6
+PRODUCT = 0.7  # one term of a full register tile, with its loads
 STORE = 1.0
 LATENCY = 4.0
 ACROSS_LANES = 8.0
 TRANSPOSE = 5.0
 SHUFFLED_LOAD = 1.5
 LOOP = 1.5
+# Of weights, in a cycle that no arithmetic hides.
+FETCHED_BYTES = 12
 # For each key of a row that is sorted, and of one whose first few are selected.
 SORT, SELECT_FIRST = 20.0, 2.0
 

@@ -20,7 +20,7 @@ from tenfuse.system.target import Cpu
 # Files compile in parallel, and each pays for the prelude, so a file should be worth that.
 _CHARACTERS_PER_FILE = 60_000
 _MOST_FILES = 8
-_ROUTINE_TYPES = frozenset({DType.INT8, DType.UINT8, DType.FLOAT16, DType.BFLOAT16})
+_ROUTINE_TYPES = frozenset({DType.INT8, DType.UINT8, DType.UINT32, DType.FLOAT16, DType.BFLOAT16})
 _READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
   return __builtin_memcpy(to, from, bytes), 0;
 }

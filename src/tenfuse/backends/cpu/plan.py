@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from tenfuse.backends.cpu.layout import Layout
+from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import ONE, Index, Var
 from tenfuse.expr.node import remembered
@@ -91,8 +92,7 @@ class Plan:
     def bytes(self, access: Load, lengths: Mapping[Var, float] | None = None) -> int:
         """What the access covers over these lengths of its axes, by default their typical ones."""
         lengths = lengths or self.lengths
-        view = self.region.weights.get(access.buffer)
-        elements, reach = view.bits / 8 if view and view.bits else float(access.dtype.bytes), 1.0
+        elements, reach = self._weight_bytes.get(access.buffer) or float(access.dtype.bytes), 1.0
         for axis, stride in _strides(access):
             length = lengths[axis]
             if stride is not None and stride < reach:  # windows overlap
@@ -101,6 +101,11 @@ class Plan:
                 elements *= length
             reach += (stride or 0) * max(length - 1, 0)
         return math.ceil(elements)
+
+    @cached_property
+    def _weight_bytes(self) -> dict[str, float | None]:
+        pairs = ((self.weight_of(nest), nest.microkernel) for nest in self.nests)
+        return {weight.buffer: each.weight_bytes for weight, each in pairs if weight and each}
 
     @cached_property
     def accesses(self) -> tuple[Load, ...]:
@@ -172,11 +177,9 @@ class Plan:
                 count = (math.prod(map(length, nest.inner)) + lanes - 1) // lanes * lanes
             else:
                 all_rows = nest.row and (nest.routine or self.depth_cut(nest))
-                count = (
-                    (length(nest.row) if nest.row and all_rows else nest.rows)
-                    * nest.vectors
-                    * lanes
-                )
+                rows = length(nest.row) if nest.row and all_rows else nest.rows
+                granule = nest.routine.row_granule if nest.routine else 1
+                count = round_up(rows, granule) * nest.vectors * lanes
             sizes[tile_buffer(nest)] = count * nest.anchor.body.dtype.bytes
         return sizes
 
@@ -200,7 +203,10 @@ class Plan:
     def _lies_over(self, nest: VectorNest, task: Task, old: str) -> bool:
         """Whether each element of `old` is read only where the task writes at the same offset."""
         mine, theirs = self.layouts[task.name], self.layouts[old]
-        if len({(x.stored, x.padded, x.prepared, x.dtype.bytes) for x in (mine, theirs)}) > 1:
+        if (
+            len({(x.stored, x.padded, x.prepared, x.packed, x.dtype.bytes) for x in (mine, theirs)})
+            > 1
+        ):
             return False
         scans = nest.anchor is not None and isinstance(nest.anchor.kind, Scan)
         if old == task.name or not (scans or task in nest.prologue or nest.anchor is None):

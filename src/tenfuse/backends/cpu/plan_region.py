@@ -157,4 +157,4 @@ def _vectorized(
 
 def _is_invariant_copy(nest: Nest, axis: Var | None, running: set[str]) -> bool:
     names = {task.name for task in nest.tasks} | {load.buffer for load in nest.loads}
-    return axis not in nest.axes and names.isdisjoint(running)
+    return axis not in (*nest.axes, *nest.inner) and names.isdisjoint(running)

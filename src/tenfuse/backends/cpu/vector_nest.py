@@ -35,6 +35,7 @@ class VectorNest(Nest):
     microkernel: Microkernel | None = None  # of a nest that multiplies matrices
     # For a nest that prepares each row of an operand: the product that it does so for.
     prepares: VectorNest | None = None
+    packs: VectorNest | None = None  # likewise for the panels of an operand that is no constant
     # Modelled cycles for one vector of the prologue and anchor, and for one of the epilogue.
     cycles: tuple[float, float] = (0, 0)
 
@@ -46,7 +47,7 @@ class VectorNest(Nest):
     @property
     def register_tiled(self) -> bool:
         reduces = self.anchor is not None and isinstance(self.anchor.kind, Reduce)
-        return reduces and self.lane not in self.inner
+        return reduces and self.lane not in self.inner and not self.packs
 
     @property
     def unrolled(self) -> bool:

@@ -19,7 +19,7 @@ from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import Placement
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, rewrite
-from tenfuse.expr.value import Load, call, unconverted
+from tenfuse.expr.value import Load, call, cast, unconverted
 from tenfuse.ir.stages import Map, Reduce, Scan, Sort, extent
 from tenfuse.kernel.nests import Nest, choosing_axes
 from tenfuse.kernel.region import Region, Task
@@ -88,7 +88,21 @@ class Vectorizer:
             if nest.prepares and (columns := nest.prepares.lane):
                 share = min(1, 2 * self.lengths[columns] / self.whole_lengths[columns])
             total += nest_cycles(nest, self.lengths, self.target.lanes) * share
+            total += self._fetching_cycles(nest)
         return total
+
+    def _fetching_cycles(self, nest: VectorNest) -> float:
+        """What a microkernel's way of storing weights adds or saves, which few rows feel most."""
+        if not nest.microkernel or (size := nest.microkernel.weight_bytes) is None:
+            return 0
+        if (weight := nest.factors[1].loads[-1]).buffer not in self.region.weights:
+            return 0
+        count = math.prod(self.lengths[x] for x in weight.variables)
+        rows = [x for x in nest.axes if x not in weight.variables]
+        # A likely tile has its share, and free rows are often few.
+        share = math.prod(self.lengths[x] / self.whole_lengths[x] for x in rows)
+        share *= 2 if any(extent(x).value is None for x in rows) else 1
+        return count * (size - weight.dtype.bytes) * share / cycles.FETCHED_BYTES
 
     def _candidates(self, nest: Nest) -> list[Var | None]:
         if nest.anchor and not isinstance(nest.anchor.kind, Reduce | Scan):
@@ -147,10 +161,14 @@ class Vectorizer:
         if nest.routine:
             rows, nest = _split_off_rows(nest, self._prepared)
             before = self._with_copies(rows) if rows else []
+            if self.region.weights.keys().isdisjoint(nest.reads):
+                panels, nest = _split_off_panels(nest)
+                before += self._with_dense_source(panels)
         if lane and self.copies:
             name = f"copy{self._copies}_"
             copied = {}
-            for load in nest.loads:
+            operands = nest.anchor.body.loads if nest.routine and nest.anchor else ()
+            for load in (x for x in nest.loads if x not in operands):
                 if copy := self._copy_in(nest, load, f"{name}{len(before)}"):
                     before.append(copy)
                     copied[load] = copy.epilogue[0].own
@@ -161,9 +179,25 @@ class Vectorizer:
                     moved[task] = replace(task, place=None)
             if copied or after:
                 nest = _changed(nest, copied, moved)
-            dense = {load.buffer for load in copied.values()}
+            dense = {load.buffer for load in (*copied.values(), *operands)}
             return [*before, self._priced(nest, dense), *after]
         return [*before, self._priced(nest, set())]
+
+    def _with_dense_source(self, nest: VectorNest) -> list[VectorNest]:
+        """For a nest that packs panels, from rows that lie at one stride."""
+        assert nest.anchor and nest.lane
+        source, axes = nest.anchor.body, (*nest.inner, *nest.axes)
+        if isinstance(source, Load) and source.guard is ONE and len(source.loads) == 1:
+            steps = [index.stride(nest.lane) for index in source.index]
+            linear = all(index.stride(nest.inner[0]) is not None for index in source.index)
+            if linear and ONE in steps and self._access(source, nest.lane) is Access.DENSE:
+                return [self._priced(nest, set())]
+        name = f"{nest.anchor.name}_source"
+        copy = self._copy_in(nest, source, name) if isinstance(source, Load) else None
+        plain = VectorNest(axes, epilogue=(Task(name, axes, Map(), source),), lane=nest.lane)
+        copy = copy or self._priced(plain, set())
+        nest = replace(nest, anchor=replace(nest.anchor, body=copy.epilogue[0].own))
+        return [copy, self._priced(nest, {name})]
 
     def _register_tiles(self, nest: VectorNest) -> list[VectorNest]:
         """One for each microkernel that suits a product of matrices, and one for any other nest."""
@@ -176,7 +210,7 @@ class Vectorizer:
             return [nest]
         length = extent(lane).value if lane else 1
         needed = math.ceil((length or 4 * lanes) / lanes)
-        quantized = any(x.bits for x in map(self.region.weights.get, nest.reads) if x)
+        quantized = any(x.quantized for x in map(self.region.weights.get, nest.reads) if x)
         if quantized and not (nest.multiplies_matrices and self._has_groups_on_lanes(nest)):
             return []
         if not nest.register_tiled:
@@ -208,14 +242,13 @@ class Vectorizer:
         self, nest: VectorNest, row: Var | None, needed: int, accumulators: int, vectors: int
     ) -> VectorNest:
         assert nest.anchor
+        most_rows = accumulators if nest.routine else _MOST_ROWS
         if row is None and nest.lane and self.region.weights.keys().isdisjoint(nest.reads):
             # Nothing is reused, so memory sets the pace, and it is read fastest in long runs.
             most = self.target.registers // 2 // cycles.registers(nest.anchor.body.dtype)
             vectors = max(vectors, min(needed // _FEWEST_PANELS, most))
             accumulators = max(accumulators, vectors)
-        rows = (
-            min(accumulators // vectors, _MOST_ROWS, extent(row).value or _MOST_ROWS) if row else 1
-        )
+        rows = min(accumulators // vectors, most_rows, extent(row).value or most_rows) if row else 1
         return replace(nest, row=row, rows=rows, vectors=vectors)
 
     def _has_groups_on_lanes(self, nest: VectorNest) -> bool:
@@ -245,10 +278,12 @@ class Vectorizer:
             and axis in panel.variables
             and not nest.prologue
         )
-        whole = (
-            packed and panel.variables.issuperset(nest.inner) and self.streamed not in nest.inner
-        )
-        return Placement(packed, extent(axis).value if dense else None, whole and self.copies)
+        whole = len(nest.inner) == 1 and not nest.prologue and axis in panel.variables
+        if packed:
+            whole = panel.variables.issuperset(nest.inner) and self.streamed not in nest.inner
+        elif not self.region.weights.keys().isdisjoint(nest.reads):
+            whole = False
+        return Placement(packed, extent(axis).value if dense else None, whole, self.copies)
 
     def _rows_along(self, axis: Var) -> tuple[int, bool]:
         return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is not None
@@ -298,7 +333,7 @@ class Vectorizer:
         """Whether the load is a matrix that is read often, in panels whose rows lie far apart."""
         if not (nest.multiplies_matrices and nest.row and nest.anchor and nest.lane):
             return False
-        if load not in nest.anchor.body.loads or load.buffer in self.layouts:
+        if nest.routine or load not in nest.anchor.body.loads or load.buffer in self.layouts:
             return False
         wide = self.lengths[nest.lane] > nest.vectors * self.target.lanes
         return (
@@ -352,8 +387,8 @@ class Vectorizer:
                 inner = cycles.SORT if anchor.kind.wanted is None else cycles.SELECT_FIRST
             if nest.microkernel:
                 inner = nest.microkernel.cycles(inner)
-            if nest.prepares and nest.prepares.routine:
-                inner += nest.prepares.routine.preparing_cycles
+            if (product := nest.prepares or nest.packs) and product.routine:
+                inner += product.routine.preparing_cycles
             outer += stores(anchor) + cycles.STORE * (1 + bool(anchor.initial))
             if nest.lane in nest.inner or (
                 isinstance(anchor.kind, Scan) and anchor.kind.axis is nest.lane
@@ -368,12 +403,26 @@ def _split_off_rows(
     """The nest that prepares the rows for a routine, unless one has, and the product of those."""
     assert product.anchor
     (row, panel), inner = product.factors, product.inner
+    row = unconverted(row) if row.dtype.is_integer else row
     axes = product.row_axes
     fresh = Task(f"{product.anchor.name}_rows", axes, Reduce(Op.ADD, inner), row, inner=inner)
     task = prepared.get(_preparation(product, fresh), fresh)
-    product = replace(product, anchor=replace(product.anchor, body=call(Op.MUL, task.own, panel)))
+    product = replace(
+        product,
+        anchor=replace(product.anchor, body=call(Op.MUL, cast(task.own, panel.dtype), panel)),
+    )
     rows = VectorNest(axes, inner, anchor=task, lane=inner[-1], prepares=product)
     return rows if task is fresh else None, product
+
+
+def _split_off_panels(product: VectorNest) -> tuple[VectorNest, VectorNest]:
+    """Likewise for the nest that packs the other operand."""
+    assert product.anchor
+    (row, panel), inner = product.factors, product.inner
+    axes = tuple(x for x in product.axes if x in panel.variables)
+    task = Task(f"{product.anchor.name}_panels", axes, Reduce(Op.ADD, inner), panel, inner=inner)
+    product = replace(product, anchor=replace(product.anchor, body=call(Op.MUL, row, task.own)))
+    return VectorNest(axes, inner, anchor=task, lane=product.lane, packs=product), product
 
 
 def _preparation(product: VectorNest, rows: Task) -> object:

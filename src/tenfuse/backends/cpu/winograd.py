@@ -24,6 +24,8 @@ from tenfuse.expr.value import Load, Value, axis, call, const, guarded, load, wh
 from tenfuse.ir.stages import Map, Reduce, Stage, Stages, extent, flatten, indices
 from tenfuse.ir.weights import Weight, weight_of
 
+# Ends the name of the constant that holds transformed filters.
+TRANSFORMED = "_transformed"
 _TAPS = 3
 # Where the polynomials are evaluated, beside infinity. Points near 1 in size keep the error low.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -58,11 +60,12 @@ class _Convolution:
         return tuple(x for x in self.stage.axes if x not in (*self.positions, *self.outputs))
 
 
-def winograd(program: Stages) -> Stages:
+def winograd(program: Stages, direct_cost: float = 1) -> Stages:
+    """`direct_cost` is the time of a multiplication in a plain sum, over a transformed one's."""
     stages, constants = list[Stage](), dict(program.constants)
     for stage in program.stages:
         found = _convolution(stage, program)
-        size = found and _best_size(found, program)
+        size = found and _best_size(found, program, direct_cost)
         stages += _transformed(found, size, constants) if found and size else [stage]
     return replace(program, stages=tuple(stages), constants=constants).pruned()
 
@@ -91,7 +94,7 @@ def _convolution(stage: Stage, program: Stages) -> _Convolution | None:
     )
 
 
-def _best_size(convolution: _Convolution, program: Stages) -> int | None:
+def _best_size(convolution: _Convolution, program: Stages, direct_cost: float) -> int | None:
     def count(axes: tuple[Var, ...], size: int = 1) -> int:
         return math.prod(-(-extent(x).evaluate(program.signature.typical) // size) for x in axes)
 
@@ -106,6 +109,7 @@ def _best_size(convolution: _Convolution, program: Stages) -> int | None:
                 * _TAPS**2
                 * count(convolution.inputs)
                 * outputs
+                * direct_cost
                 / _WORTHWHILE
             )
         transforms = 2 * side**2 * inputs + size * (side + size) * outputs
@@ -194,8 +198,12 @@ def _transformed(convolution: _Convolution, size: int, constants: dict[str, Arra
     x = add((*squares, u, v, *inputs), _times(spread, v, x, b, parities))
     filters = convolution.weight.array(constants, (*convolution.taps, *inputs, *outputs))
     filters = np.kron(evaluate, evaluate).astype(np.float32) @ filters.reshape(_TAPS**2, -1)
-    constants[f"{stage.name}w"], order = filters.reshape(-1), (u, v, *inputs, *outputs)
-    w = load(DType.FLOAT32, f"{stage.name}w", (flatten(indices(order), tuple(map(extent, order))),))
+    constants[stage.name + TRANSFORMED], order = filters.reshape(-1), (u, v, *inputs, *outputs)
+    w = load(
+        DType.FLOAT32,
+        stage.name + TRANSFORMED,
+        (flatten(indices(order), tuple(map(extent, order))),),
+    )
     y = add((*squares, u, v, *outputs), call(Op.MUL, x, w), inputs)
     y = add((*squares, i, v, *outputs), _times(gather, i, y, u, opposites))
     y = add((*convolution.batch, down, i, right, j, *outputs), _times(gather, j, y, v, opposites))

@@ -192,3 +192,10 @@ def test_a_gpu_reads_them_packed_too(target):
     model = matrix.model(FLOATS, target=target)
     assert held_bytes(model) < matrix.real.size
     assert_close(model.run({"x": x})["y"], matrix.times(x, FLOATS))
+
+
+def test_float32_forbids_the_rounding():
+    matrix, x = Matrix(**FORMS["usual"]), normal(5, 128)
+    assert_close(
+        matrix.model(BYTES, precision="float32").run({"x": x})["y"], matrix.times(x, FLOATS)
+    )

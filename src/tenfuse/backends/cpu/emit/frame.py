@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tenfuse import expr
 from tenfuse.backends.cpu.emit.spans import Span
@@ -47,7 +46,7 @@ class Frame:
     def span(self, axis: Var) -> Span:
         return self.spans.get(axis) or Span.whole(axis)
 
-    def capacity(self, axis: Var) -> Any:
+    def capacity(self, axis: Var) -> Index:
         cut = self.plan.cuts.get(axis)
         return constant(cut.capacity) if cut else extent(axis)
 
@@ -74,11 +73,17 @@ class Frame:
             lambda i: self.loops(axes[1:], {**at, axes[0]: span.start + i}, body),
         )
 
-    def sweep(self, axis: Var | None, vectors: int, body: Callable[[list[Column]], Body]) -> Body:
-        """Over the tile's part of the axis, `vectors` at a time, and then over what is left."""
+    def sweep(
+        self,
+        axis: Var | None,
+        vectors: int,
+        body: Callable[[list[Column]], Body],
+        part: Span | None = None,
+    ) -> Body:
+        """Over the tile's `part` of the axis, `vectors` at a time, and then over what is left."""
         if axis is None:
             return body([Column({})])
-        span, lanes = self.span(axis), self.lanes
+        span, lanes = part or self.span(axis), self.lanes
         step = vectors * lanes
 
         def columns(offset: Index, count: int, last: Index = ONE) -> Body:

@@ -52,6 +52,7 @@ def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Pa
     ]
     weights = (Parameter(name, packing.element, False) for packing, name in packings.items())
     overwrites = frozenset.intersection(*(overwritten(variant.plan) for variant in variants))
+    routines = (nest.routine for variant in variants for nest in variant.plan.nests)
     kernel = Kernel(
         name,
         (*parameters(variants[0].plan), *weights),
@@ -61,6 +62,7 @@ def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Pa
         body,
         tuple(sorted(overwrites)),
         routines=tuple(dict.fromkeys(x for frame in frames for x in frame.routines)),
+        features=frozenset(x.feature for x in routines if x and x.feature),
         notes=tuple(note for variant in variants for note in _notes(variant)),
     )
     return kernel, list(packings)

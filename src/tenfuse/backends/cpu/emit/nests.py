@@ -11,7 +11,7 @@ from functools import reduce
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
-from tenfuse.backends.cpu.emit.routines import multiply_panels, prepare_rows
+from tenfuse.backends.cpu.emit.routines import multiply_panels, pack_panels, prepare_rows
 from tenfuse.backends.cpu.emit.spans import Span
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import ZERO, Index, Op, Var, constant, substitute
@@ -31,6 +31,8 @@ def emit_nest(frame: Frame, nest: VectorNest) -> Body:
         case Reduce(combiner):
             if nest.prepares:
                 return prepare_rows(frame, nest)
+            if nest.packs:
+                return pack_panels(frame, nest)
             if nest.routine:
                 return multiply_panels(frame, nest)
             if nest.register_tiled:
@@ -91,16 +93,8 @@ def _transpose(frame: Frame, nest: VectorNest) -> Body:
         return (TransposeBlock(target, target_stride, origin, origin_stride),)
 
     def element(at: Binding, start: Index, length: Index) -> Body:
-        # The spans place the tile in scratch, so the edge is walked under another name.
-        edge = Var("edge", extent(lane))
-        frame.spans[edge] = Span(start, length, length)
-        return frame.sweep(
-            edge,
-            1,
-            lambda x: Point(frame, nest, at, replace(x[0], at={lane: x[0].at[edge]})).stores(
-                [task]
-            ),
-        )
+        edge = Span(start, length, length)
+        return frame.sweep(lane, 1, lambda x: Point(frame, nest, at, x[0]).stores([task]), edge)
 
     def plane(at: Binding) -> Body:
         down, right = rows.length // lanes, columns.length // lanes

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tenfuse.backends.cpu.cycles import SIMPLE
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Placement, Step, panel_vectors
 from tenfuse.base.dtypes import DType
-from tenfuse.expr.value import Convert, Load, Value
+from tenfuse.expr.value import Value
 from tenfuse.ir.loops import Accumulate
 
 _SMALL = "dot_u8_small"
@@ -44,17 +44,11 @@ class ByteDot(Step):
 
 
 def offer(operands: Operands) -> list[ByteDot]:
-    stage, weight = operands.stage, operands.weight
-    if stage.dtype is not DType.INT32 or not weight or not all(map(_is_byte, stage.factors)):
+    if not operands.weight or not operands.byte_types:
         return []
-    row, panel = operands.activations.loads[-1].dtype, weight.load.dtype
-    flat = operands.program.constants[weight.load.buffer]
+    row, panel = operands.byte_types
+    flat = operands.program.constants[operands.weight.load.buffer]
     # As a quantizer's "reduced range" makes them.
     small = panel is DType.INT8 and flat.min(initial=0) >= -64 and flat.max(initial=0) <= 64
     name = _SMALL if small and row is DType.UINT8 else f"dot_{row.value}_{panel.value}"
     return [ByteDot(operands.cpu, name)]
-
-
-def _is_byte(factor: Value) -> bool:
-    stored = factor.operand if isinstance(factor, Convert) else None
-    return isinstance(stored, Load) and stored.dtype in (DType.INT8, DType.UINT8)

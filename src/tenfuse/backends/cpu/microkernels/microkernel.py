@@ -18,13 +18,19 @@ from functools import cached_property
 from importlib.resources import files
 from typing import Any, ClassVar
 
-from tenfuse.base.dtypes import Array
-from tenfuse.expr.value import Value, unconverted
+import numpy as np
+
+from tenfuse.backends.cpu.winograd import TRANSFORMED
+from tenfuse.base.dtypes import Array, DType
+from tenfuse.expr import Var
+from tenfuse.expr.value import Convert, Load, Value, unconverted
 from tenfuse.ir.graph import Quantized
 from tenfuse.ir.quantized import BlockFormat
-from tenfuse.ir.stages import Stage, Stages
+from tenfuse.ir.stages import Map, Stage, Stages, extent
 from tenfuse.ir.weights import Weight, weight_of
 from tenfuse.system.target import Cpu
+
+_HALVES = DType.BFLOAT16, DType.FLOAT16
 
 
 @dataclass(frozen=True)
@@ -51,16 +57,71 @@ class Operands:
         return second if self.weight and unconverted(first) is self.weight.load else first
 
     @cached_property
-    def matrices(self) -> Array:
-        """The weight as [matrix, depth, column]. Each row meets one matrix."""
+    def _axes(self) -> tuple[list[Var], ...]:
         assert self.weight
         axes = [x for x in self.stage.axes if x in self.weight.strides]
         batch = [x for x in axes if x in self.activations.variables]
         depth = [x for x in self.stage.inner_axes if x in self.weight.strides]
-        groups = batch, depth, [x for x in axes if x not in batch]
-        view = self.weight.array(self.program.constants, [x for each in groups for x in each])
-        sizes = iter(view.shape)
-        return view.reshape([math.prod(next(sizes) for _ in each) for each in groups])
+        return batch, depth, [x for x in axes if x not in batch]
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the weight, as [matrix, depth, column]. Each row meets one matrix."""
+        return [math.prod(extent(x).value or 0 for x in axes) for axes in self._axes]
+
+    @cached_property
+    def matrices(self) -> Array:
+        assert self.weight
+        order = [x for axes in self._axes for x in axes]
+        return self.weight.array(self.program.constants, order).reshape(self.shape)
+
+    @cached_property
+    def is_float32(self) -> bool:
+        """Whether it sums in float32, and reads a weight of floats that is not quantized."""
+        weight = self.weight
+        if self.stage.dtype is not DType.FLOAT32 or not weight or weight.quantized:
+            return False
+        factor = self.stage.factors[self.stage.factors[0] is self.activations]
+        widened = isinstance(factor, Convert) and factor.operand is weight.load
+        return weight.load is factor or (widened and weight.load.dtype in _HALVES)
+
+    @cached_property
+    def exact_type(self) -> DType | None:
+        """A float type of 16 bits that holds every weight."""
+        assert self.weight
+        if self.weight.load.dtype in _HALVES:
+            return self.weight.load.dtype
+        flat = self.program.constants[self.weight.load.buffer]
+        if (flat[:: len(flat) // 64 | 1].view(np.uint32) & 0x1FFF).any():  # as is usual
+            return None
+        if not np.bitwise_or.reduce(flat.view(np.uint32)) & 0xFFFF:
+            return DType.BFLOAT16
+        with np.errstate(all="ignore"):
+            return DType.FLOAT16 if np.array_equal(flat.astype(np.float16), flat) else None
+
+    @property
+    def byte_types(self) -> tuple[DType, DType] | None:
+        """Of the rows and the weights, if it sums products of bytes in int32."""
+        stored = [x.operand if isinstance(x, Convert) else None for x in self.stage.factors]
+        if self.stage.dtype is not DType.INT32 or not self.weight:
+            return None
+        if all(isinstance(x, Load) and x.dtype in (DType.INT8, DType.UINT8) for x in stored):
+            return unconverted(self.activations).dtype, self.weight.load.dtype
+        return None
+
+    def rows_are(self, dtype: DType) -> bool:
+        """Whether the activations are only widened from that type, here or in the stage before."""
+        value = self.activations
+        if isinstance(value, Load) and value.buffer in self.program.position:
+            stage = self.program.stages[self.program.position[value.buffer]]
+            value = stage.body if isinstance(stage.kind, Map) else value
+        return isinstance(value, Convert) and not value.keep_bits and value.operand.dtype is dtype
+
+    @property
+    def allows(self) -> str | None:
+        """The precision for this product. A Winograd transform would magnify its error."""
+        transformed = self.weight and self.weight.load.buffer.endswith(TRANSFORMED)
+        return None if transformed else self.precision
 
     @property
     def rows(self) -> int:
@@ -75,7 +136,8 @@ class Placement:
 
     packed: bool  # the panel is a constant, which can be laid out anew
     run: int | None  # the length of the innermost sum, if a row's terms lie side by side along it
-    preparable: bool  # there is room to copy whole rows, and the panel spans the whole depth
+    whole: bool  # a packed panel spans all of the sum, or another has one axis to sum over
+    copies: bool  # there is room in scratch to copy operands
 
 
 @dataclass(frozen=True)
@@ -91,6 +153,11 @@ class Microkernel(ABC):
     def terms(self) -> int:
         """How many of the innermost sum one step takes."""
         return 1
+
+    @property
+    def weight_bytes(self) -> float | None:
+        """Of one packed weight, if not those of its type."""
+        return None
 
     @abstractmethod
     def suits(self, placement: Placement) -> bool: ...
@@ -120,14 +187,25 @@ class Routine(Microkernel):
                         i64 columns, i64 depth);
 
     A packed matrix is a head, then its panels of `TF_VECTORS` vectors. Results are as wide, but
-    only the first `columns` count.
+    only the first `columns` count. One that suits a panel which is no constant also defines:
+
+        void $_pack(void *panel, const void *source, i64 stride, i64 columns, i64 depth);
     """
 
-    headers: ClassVar[tuple[str, ...]]
     preparing_cycles: ClassVar[float]  # for one vector of a row
+    row_granule: ClassVar[int] = 1  # records and results have room for a multiple of this many
+
+    @property
+    @abstractmethod
+    def headers(self) -> tuple[str, ...]: ...
+
+    @property
+    def feature(self) -> str | None:
+        """Of the processor, if it needs one beyond what the compiler's flags allow."""
+        return None
 
     def suits(self, placement: Placement) -> bool:
-        return placement.preparable
+        return placement.packed and placement.whole and placement.copies
 
     @abstractmethod
     def row_bytes(self, depth: Any) -> Any:
@@ -141,7 +219,7 @@ class Routine(Microkernel):
         """Of a routine that reads a quantized matrix as it is. It needs neither of the next two."""
         return None
 
-    def panel_bytes(self, depth: int, width: int) -> int:
+    def panel_bytes(self, depth: Any, width: int) -> Any:
         raise NotImplementedError(self)
 
     def pack(self, matrix: Array, width: int, head: Array, panels: Array) -> None:
@@ -167,3 +245,25 @@ def panel_vectors(accumulators: int, needed: int) -> int:
     widest = max(1, accumulators // 6)
     even = [n for n in (widest, widest - 1) if n > 1 and needed % n == 0]
     return min(needed, even[0] if even else widest)
+
+
+def as_panels(matrix: Array, width: int, panels: Array, group: int = 1) -> None:
+    """Fills each panel as [depth // group, column, depth % group], with zeros around the matrix."""
+    for number, flat in enumerate(panels):
+        part, panel = (
+            matrix[:, number * width : (number + 1) * width],
+            flat.reshape(-1, width, group),
+        )
+        if part.shape != (len(panel) * group, width):
+            part = np.pad(part, [(0, len(panel) * group - len(part)), (0, width - part.shape[1])])
+        panel[:] = part.reshape(-1, group, width).transpose(0, 2, 1)
+
+
+def round_up(count: Any, multiple: int) -> Any:
+    """For a number or a formula."""
+    return (count + multiple - 1) // multiple * multiple
+
+
+def type_number(dtype: DType | None) -> int:
+    """As `routine.h` numbers them."""
+    return (None, DType.UINT8, *_HALVES, DType.FLOAT32).index(dtype)

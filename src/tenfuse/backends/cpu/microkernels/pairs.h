@@ -54,19 +54,21 @@ TF_SHARED void $_prepare(void *record, const void *row, const void *head, i64 de
   facts[TF_PAIRED] = mass == 0 || (2 * norm * scale < mass && size == within);
 }
 
-TF_INLINE void tf_tile(const int rows, f32 *results, const f32 *x, i64 stride, i64 third, const f32 *w,
+#define TF_WEIGHTS(type, w, k, v) tf_load_as(type, (w) + ((k) * TF_WIDTH + (v) * TF_LANES) * TF_BYTES_OF(type))
+
+TF_INLINE void tf_tile(const int rows, const int type, f32 *results, const f32 *x, i64 stride, i64 third, const u8 *w,
                        i64 steps, int resumed, tf_ahead *ahead) {
   f32v totals[TF_ROWS][TF_VECTORS];
   TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) totals[r][v] = (f32v){0};
-  for (const f32 *end = x + steps; x < end; x++, w += 3 * TF_WIDTH) {
+  for (const f32 *end = x + steps; x < end; x++, w += 3 * TF_WIDTH * TF_BYTES_OF(type)) {
     f32v w0[TF_VECTORS], w1[TF_VECTORS];
     tf_fetch_ahead(ahead);
-    TF_EACH(v, TF_VECTORS) w0[v] = tf_load_f32v(w + v * TF_LANES), w1[v] = tf_load_f32v(w + TF_WIDTH + v * TF_LANES);
+    TF_EACH(v, TF_VECTORS) w0[v] = TF_WEIGHTS(type, w, 0, v), w1[v] = TF_WEIGHTS(type, w, 1, v);
     TF_EACH(r, rows) {
       const f32v x0 = tf_broadcast(x + r * stride), x1 = tf_broadcast(x + third + r * stride);
       TF_EACH(v, TF_VECTORS) totals[r][v] = tf_add_product(totals[r][v], tf_sum(x0, w1[v]), tf_sum(x1, w0[v]));
     }
-    TF_EACH(v, TF_VECTORS) w0[v] = tf_load_f32v(w + 2 * TF_WIDTH + v * TF_LANES);
+    TF_EACH(v, TF_VECTORS) w0[v] = TF_WEIGHTS(type, w, 2, v);
     TF_EACH(r, rows) {
       const f32v x2 = tf_broadcast(x + 2 * third + r * stride);
       TF_EACH(v, TF_VECTORS) totals[r][v] = tf_add_product(totals[r][v], x2, w0[v]);
@@ -81,14 +83,26 @@ TF_SHARED void $_multiply(void *tile, const void *records, i64 rows, const void 
   f32 *results = tile;
   const i64 third = depth / 3, stride = TF_ROW + (depth + 15) / 16 * 16;
   const i64 blocks = (third + TF_BLOCK_STEPS - 1) / TF_BLOCK_STEPS, row_blocks = (rows + TF_ROWS - 1) / TF_ROWS;
-  const f32 *const scales = (const f32 *)panel, *const crosses = scales + TF_WIDTH, *const w = crosses + TF_WIDTH;
+  const f32 *const scales = (const f32 *)panel, *const crosses = scales + TF_WIDTH;
+  const u8 *const w = (const u8 *)(crosses + TF_WIDTH);
+  const i64 step_bytes = 3 * TF_WIDTH * TF_BYTES_OF(TF_STORED);
   const f32 *const x = (const f32 *)records + TF_ROW;
   for (i64 block = 0, first = 0, last; block < blocks && rows; first = last) {
     last = ++block * third / blocks;
-    tf_ahead ahead = tf_plan_ahead(w + last * 3 * TF_WIDTH, 12 * TF_WIDTH, row_blocks);
+    tf_ahead ahead = tf_plan_ahead(w + last * step_bytes, step_bytes, row_blocks);
+    const u8 *weights = w + first * step_bytes;
+    f32v wide[TF_STORED == TF_F32 ? 1 : 3 * TF_BLOCK_STEPS * TF_VECTORS];
+    if (TF_STORED != TF_F32 && rows <= TF_ROWS) {
+      TF_FOR_ROWS(rows, TF_ROWS, tf_tile, TF_STORED, results, x + first, stride, third, weights, last - first, first > 0, &ahead)
+      continue;
+    }
+    if (TF_STORED != TF_F32) {
+      for (i64 n = 0; n < (last - first) * 3 * TF_VECTORS; n++) wide[n] = TF_WEIGHTS(TF_STORED, weights, 0, n);
+      weights = (const u8 *)wide;
+    }
     for (i64 r = 0; r < rows; r += TF_ROWS)
-      TF_FOR_ROWS(rows - r, TF_ROWS, tf_tile, results + r * TF_WIDTH, x + r * stride + first, stride, third,
-                  w + first * 3 * TF_WIDTH, last - first, first > 0, &ahead)
+      TF_FOR_ROWS(rows - r, TF_ROWS, tf_tile, TF_F32, results + r * TF_WIDTH, x + r * stride + first, stride, third,
+                  weights, last - first, first > 0, &ahead)
   }
   for (i64 r = 0; r < rows; r++, results += TF_WIDTH) {
     const f32 *const row = x + r * stride, *const facts = row - TF_ROW;
@@ -98,7 +112,7 @@ TF_SHARED void $_multiply(void *tile, const void *records, i64 rows, const void 
       totals[v] = done ? tf_load_f32v(results + v * TF_LANES) - (facts[TF_CROSS] + tf_load_f32v(crosses + v * TF_LANES)) : (f32v){0};
     for (i64 k = done; k < depth; k++) {
       const f32v element = tf_splat_f32v(row[k < 3 * third ? k / 3 + k % 3 * third : k]);
-      TF_EACH(v, TF_VECTORS) totals[v] = tf_fma_f32v(element, tf_load_f32v(w + k * TF_WIDTH + v * TF_LANES), totals[v]);
+      TF_EACH(v, TF_VECTORS) totals[v] = tf_fma_f32v(element, TF_WEIGHTS(TF_STORED, w, k, v), totals[v]);
     }
     TF_EACH(v, TF_VECTORS) { /* a row of zeros gives 0, not -0 */
       const f32v total = totals[v] * tf_load_f32v(scales + v * TF_LANES);

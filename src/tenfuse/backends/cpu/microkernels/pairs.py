@@ -18,7 +18,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.backends.cpu.microkernels.microkernel import Operands, Routine, panel_vectors
+from tenfuse.backends.cpu.cycles import PRODUCT
+from tenfuse.backends.cpu.microkernels.microkernel import (
+    Operands,
+    Routine,
+    panel_vectors,
+    round_up,
+    type_number,
+)
 from tenfuse.base.dtypes import Array, DType
 
 # With less than these, preparing the rows costs about what the pairs save.
@@ -38,7 +45,20 @@ class Pairs(Routine):
     balanced weights step by step. A record has a line of three numbers, then the scaled row.
     """
 
-    headers, preparing_cycles = ("pairs.h",), 4.0
+    stored: DType
+    preparing_cycles = 4.0
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        return ("pairs.h",)
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        return {"TF_STORED": type_number(self.stored)}
+
+    @property
+    def weight_bytes(self) -> float:
+        return self.stored.bytes
 
     @property
     def note(self) -> str:
@@ -50,7 +70,7 @@ class Pairs(Routine):
         return self.cpu.registers - 2 * vectors - 4, vectors
 
     def cycles(self, plain: float) -> float:
-        return 0.75 * plain
+        return 0.75 * PRODUCT
 
     def row_bytes(self, depth: Any) -> Any:
         return 64 + self.head_bytes(depth)
@@ -59,9 +79,10 @@ class Pairs(Routine):
         return (depth + 15) // 16 * 64
 
     def panel_bytes(self, depth: int, width: int) -> int:
-        return (2 + depth) * width * 4
+        return int(round_up((8 + depth * self.stored.bytes) * width, 64))
 
     def pack(self, matrix: Array, width: int, head: Array, panels: Array) -> None:
+        matrix = matrix.astype(np.float32, copy=False)
         depth, third = len(matrix), len(matrix) // 3
         rows, columns = (np.exp2(np.rint(np.log2(x) / 2)) for x in _mean_squares(np.square(matrix)))
         # Signs in no pattern keep the cross terms small where all of either factor is positive.
@@ -70,30 +91,32 @@ class Pairs(Routine):
         head.view(np.float32)[:depth] = rows
         order = np.r_[np.arange(3 * third).reshape(3, third).T.ravel(), 3 * third : depth]
         inverse = (1 / rows)[order, None]
-        for number, panel in enumerate(panels.view(np.float32).reshape(len(panels), -1, width)):
-            scales = columns[number * width :][:width]
-            panel[:, len(scales) :], panel = 0, panel[:, : len(scales)]
-            np.multiply(matrix[order, number * width : (number + 1) * width], inverse, panel[2:])
-            panel[2:] *= 1 / scales
-            first, second = panel[2::3][:third], panel[3::3][:third]
-            panel[0], panel[1] = scales, (first * second).sum(0, np.float64)
+        for number, panel in enumerate(panels):
+            part, panel[:] = slice(number * width, (number + 1) * width), 0
+            facts = panel[: 8 * width].view(np.float32).reshape(2, width)
+            weights = (
+                panel[8 * width :].view(self.stored.numpy)[: depth * width].reshape(depth, width)
+            )
+            balanced, count = (
+                matrix[order, part] * inverse * (1 / columns[part]),
+                len(columns[part]),
+            )
+            crosses = (balanced[0::3][:third] * balanced[1::3][:third]).sum(0, np.float64)
+            facts[:, :count], weights[:, :count] = (columns[part], crosses), balanced
 
 
 def offer(operands: Operands) -> list[Pairs]:
     """For many rows and a large, dense matrix of float32."""
-    weight = operands.weight
-    if not operands.cpu.spare_adders or not weight or weight.load.dtype is not DType.FLOAT32:
+    if not operands.cpu.spare_adders or not operands.is_float32 or operands.rows < LEAST_ROWS:
         return []
-    if operands.stage.dtype is not DType.FLOAT32 or weight.load not in operands.stage.factors:
-        return []
-    if operands.rows < LEAST_ROWS or len(operands.stage.inner_axes) > 2:
-        return []
-    count, depth, width = operands.matrices.shape
+    count, depth, width = operands.shape
     if count > 1 or depth < LEAST_DEPTH or width < LEAST_WIDTH:
         return []
     # Plain sums of whole numbers are exact, and those who count in floats rely on that.
-    suitable = (operands.matrices[0, 0] % 1).any() and is_dense(operands.matrices[0])
-    return [Pairs(operands.cpu)] if suitable else []
+    matrix = operands.matrices[0].astype(np.float32, copy=False)
+    # Scaled by powers of two, a bfloat16 stays one.
+    stored = DType.BFLOAT16 if operands.exact_type is DType.BFLOAT16 else DType.FLOAT32
+    return [Pairs(operands.cpu, stored)] if (matrix[0] % 1).any() and is_dense(matrix) else []
 
 
 def is_dense(weights: Array) -> bool:

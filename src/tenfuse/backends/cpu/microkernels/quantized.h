@@ -1,6 +1,4 @@
 /* Reads a quantized matrix, whose layout `ir/quantized.py` describes. */
-enum { TF_NONE, TF_U8, TF_BF16, TF_F16, TF_F32 };
-#define TF_BYTES_OF(type) ((type) == TF_F32 ? 4 : (type) >= TF_BF16 ? 2 : (type))
 #define TF_FIELDS (8 / TF_BITS)            /* in a byte */
 #define TF_WORDS (TF_BLOCK * TF_BITS / 32) /* of one column in a block */
 
@@ -22,12 +20,8 @@ TF_INLINE tf_panel tf_find_panel(const u8 *start, i64 columns, i64 depth) {
 }
 
 TF_INLINE f32v tf_of_block(const int type, const u8 *first, i64 block) {
-  const void *at = first + block * 16 * TF_BYTES_OF(type);
-  return type == TF_NONE   ? tf_splat_f32v(1 << (TF_BITS - 1))
-         : type == TF_U8   ? __builtin_convertvector((i32r)tf_load_u8v(at), f32r)
-         : type == TF_BF16 ? tf_cast_bf16_f32v(tf_load_bf16v(at))
-         : type == TF_F16  ? tf_cast_f16_f32v(tf_load_f16v(at))
-                           : tf_load_f32v(at);
+  if (type == TF_NONE) return tf_splat_f32v(1 << (TF_BITS - 1));
+  return tf_load_as(type, first + block * 16 * TF_BYTES_OF(type));
 }
 
 TF_INLINE u32r tf_word(const tf_panel *panel, int v, i64 word) { return TF_AT(u32r, panel->words[v] + word * 64); }

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tenfuse.backends.cpu.cycles import PRODUCT
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
 from tenfuse.backends.cpu.microkernels.quantized_floats import QuantizedFloats
 from tenfuse.ir.quantized import GROUP
@@ -19,7 +20,11 @@ from tenfuse.ir.quantized import GROUP
 class QuantizedBytes(QuantizedFloats):
     """A record has the row's bytes, then each block's scale, then each block's sum."""
 
-    headers, preparing_cycles = ("quantized.h", "quantized_bytes.h"), 5.0
+    preparing_cycles = 5.0
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        return "quantized.h", "quantized_bytes.h"
 
     @property
     def note(self) -> str:
@@ -30,7 +35,7 @@ class QuantizedBytes(QuantizedFloats):
         return self.cpu.registers * 3 // 8, max(2, GROUP // self.cpu.lanes)
 
     def cycles(self, plain: float) -> float:
-        return plain * (0.3 if self.cpu.byte_dot else 0.55)
+        return PRODUCT * (0.3 if self.cpu.byte_dot else 0.55)
 
     def row_bytes(self, depth: Any) -> int:
         blocks = self.layout.blocks

@@ -11,12 +11,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tenfuse.backends.cpu.microkernels.microkernel import Operands, Routine
-from tenfuse.base.dtypes import DType
+from tenfuse.backends.cpu.cycles import PRODUCT
+from tenfuse.backends.cpu.microkernels.microkernel import Operands, Routine, type_number
 from tenfuse.ir.quantized import GROUP, BlockFormat
-
-# As `quantized.h` numbers them.
-_TYPES = (None, DType.UINT8, DType.BFLOAT16, DType.FLOAT16, DType.FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -24,11 +21,19 @@ class QuantizedFloats(Routine):
     """A record is the row, filled up with zeros to whole blocks."""
 
     layout: BlockFormat
-    headers, preparing_cycles = ("quantized.h", "quantized_floats.h"), 1.0
+    preparing_cycles = 1.0
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        return "quantized.h", "quantized_floats.h"
 
     @property
     def note(self) -> str:
         return f"{self.layout.bits}-bit weights"
+
+    @property
+    def weight_bytes(self) -> float:
+        return self.layout.group_bytes / (GROUP * self.layout.depth)
 
     @property
     def format(self) -> BlockFormat:
@@ -37,7 +42,7 @@ class QuantizedFloats(Routine):
     @property
     def parameters(self) -> dict[str, int]:
         form = self.layout
-        types = {"TF_SCALES": _TYPES.index(form.scales), "TF_ZEROS": _TYPES.index(form.zeros)}
+        types = {"TF_SCALES": type_number(form.scales), "TF_ZEROS": type_number(form.zeros)}
         return {"TF_BITS": form.bits, "TF_BLOCK": form.block, **types}
 
     def tile(self, needed: int) -> tuple[int, int]:
@@ -45,7 +50,7 @@ class QuantizedFloats(Routine):
         return self.cpu.registers * 3 // 4, vectors
 
     def cycles(self, plain: float) -> float:
-        return 1.1 * plain
+        return 1.1 * PRODUCT
 
     def row_bytes(self, depth: Any) -> int:
         return self.layout.blocks * self.layout.block * 4

@@ -16,6 +16,16 @@
     TF_CASE(7, most, tile, __VA_ARGS__) \
   }
 
+enum { TF_NONE, TF_U8, TF_BF16, TF_F16, TF_F32 };
+#define TF_BYTES_OF(type) ((type) == TF_F32 ? 4 : (type) >= TF_BF16 ? 2 : (type))
+
+TF_INLINE f32v tf_load_as(const int type, const void *at) {
+  return type == TF_U8     ? __builtin_convertvector((i32r)tf_load_u8v(at), f32r)
+         : type == TF_BF16 ? tf_cast_bf16_f32v(tf_load_bf16v(at))
+         : type == TF_F16  ? tf_cast_f16_f32v(tf_load_f16v(at))
+                           : tf_load_f32v(at);
+}
+
 TF_INLINE f32v tf_load_below(const f32 *row, i64 k, i64 end) {
   return k + TF_LANES <= end ? tf_load_f32v(row + k) : tf_load_masked_f32v(row + k, tf_lanes_below(end - k));
 }
@@ -31,3 +41,6 @@ TF_INLINE void tf_fetch_ahead(tf_ahead *ahead) {
   i64 left = ahead->lines;
   do tf_prefetch(ahead->at), ahead->at += ahead->pace; while (--left);
 }
+
+/* For a row or two, which take weights as fast as they come. */
+TF_INLINE void tf_fetch_soon(const void *now) { __builtin_prefetch((const u8 *)now + 3072, 0, 3); }

@@ -57,10 +57,10 @@ def integers(high, *shape, dtype=i64):
     return np.random.default_rng(shape).integers(0, high, shape).astype(dtype)
 
 
-def scans(rows, length, **options):
-    """Six prefix sums along each row, forward and reverse in turn."""
-    names = ["x", *"abcde", "y"]
-    nodes = (f"{names[n + 1]} = CumSum<reverse = {n % 2}>({names[n]}, one)" for n in range(6))
+def scans(rows, length, count=6, **options):
+    """Prefix sums along each row, forward and reverse in turn."""
+    names = ["x", *"abcde"[: count - 1], "y"]
+    nodes = (f"{names[n + 1]} = CumSum<reverse = {n % 2}>({names[n]}, one)" for n in range(count))
     x = integers(1000, rows, length, dtype=np.int32)
     return Program(" ".join(nodes), {"x": x}, {"one": i64(1)}, options)
 

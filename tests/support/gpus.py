@@ -23,8 +23,8 @@ def ready(kind):
     from tenfuse.runtime.gpu.device import NoDevice, open_device
 
     if installed(kind) == "cuda":
-        if not mock_cuda.use_card() and not shutil.which("c++"):
-            pytest.skip("the mock CUDA driver needs a C++ compiler")
+        if not mock_cuda.use_card() and not (shutil.which("c++") and mock_cuda.headers()):
+            pytest.skip("the mock CUDA driver needs a C++ compiler and nvidia-cuda-runtime")
         mock_cuda.install_unless_card()
     try:
         open_device(kind, 0)

@@ -81,7 +81,7 @@ def test_scratch_moves_to_global_memory_only_in_the_calls_that_need_it(target):
 
 @slow
 def test_a_row_that_is_typically_too_long_ends_the_kernel(target):
-    program = scans(2, 20_000)
+    program = scans(2, 20_000, scratch_limit=48 << 10)
     model = program.compile(target)
     report = model.explain()
     assert len(report.kernels) == 6

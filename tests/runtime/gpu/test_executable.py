@@ -2,16 +2,19 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import gpus
+from support.cuda_arrays import to_device
 from support.onnx_text import floats, parse
 
 import tenfuse
 from tenfuse.cli import main
+from tenfuse.runtime.gpu.arrays import DeviceArray
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -49,6 +52,43 @@ def test_results_are_the_callers_and_out_is_filled(target):
     assert model.run(FEEDS | {"j": np.int64([])})["y"].shape == (0, 4)
     assert_array_equal(first, EXPECTED)
     assert_array_equal(strided, -TABLE[[3, 3]])
+
+
+def test_arrays_on_the_device_are_inputs_and_outputs(target):
+    model, here = lookups(target), np.zeros_like(EXPECTED)
+    feeds = {name: to_device(x, kind=target) for name, x in FEEDS.items()}
+    there = to_device(here, kind=target)
+    assert model.run(FEEDS, {"y": there})["y"] is there
+    model.run(feeds, {"y": here})
+    result = model.run(feeds)["y"]
+    assert isinstance(result, DeviceArray)
+    assert_array_equal([there, here, result], [EXPECTED] * 3)
+
+
+def test_a_call_without_checks_may_write_into_its_input(target):
+    """The output has the rows of a buffer that follow the input's."""
+    model = tenfuse.compile(parse("(float[2, 4] x) => (float[] y) { y = Neg(x) }"), target=target)
+    executable, whole = model._first.executable, to_device(TABLE, kind=target)
+    x, y = (replace(whole, shape=(2, 4), offset=offset) for offset in (0, 32))
+    with whole.queue as queue:
+        executable.call(queue, np.int64([2, 4]), 0, [x], [y])
+    assert_array_equal(whole, np.concatenate([TABLE[:2], -TABLE[:2], TABLE[4:]]))
+
+
+def test_sizes_that_depend_on_values_give_numpy_arrays_and_fill_any_out(target):
+    text = "(float[6] x) => (int64[] places, float[] y) { places = NonZero(x) y = Neg(x) }"
+    model, x = tenfuse.compile(parse(text), target=target), np.float32([0, 3, 0, 0, 5, 7])
+    feeds = {"x": to_device(x, kind=target)}
+    assert [type(y) for y in model.run(feeds).values()] == [np.ndarray] * 2
+    places, y, short = (
+        to_device(a, kind=target) for a in (np.int64([[0] * 3]), x, np.int64([[0]]))
+    )
+    with pytest.raises(tenfuse.InputError, match=r"int64 of shape \[1, 3\]"):
+        model.run(feeds, {"y": y, "places": short})
+    assert_array_equal(y, x)
+    assert model.run(feeds, {"places": places, "y": y}) == {"places": places, "y": y}
+    assert_array_equal(places, [[1, 4, 5]])
+    assert_array_equal(y, -x)
 
 
 def test_bad_arguments_are_refused(target):

@@ -1,12 +1,13 @@
 // Lets a C++ compiler build CUDA source, for the driver beside this file to run.
 #include <math.h>
 #include <string.h>
+#include <type_traits>
 #include <utility>
 
 struct Position { unsigned x; };
 extern "C" {
 Position threadIdx, blockIdx;
-alignas(16) char tf_shared[48 << 10];
+alignas(16) char tf_shared[227 << 10];
 void (*mock_meet_block)();
 long long (*mock_shuffle)(long long, int);
 }
@@ -48,4 +49,13 @@ static void spread(void (*kernel)(A...), void **words, std::index_sequence<N...>
 template <class... A> static void enter(void (*kernel)(A...), void **words) {
   spread(kernel, words, std::index_sequence_for<A...>());
 }
-#define MOCK_ENTRY(name) extern "C" void name##_entry(void **words) { enter(name, words); }
+template <class... A> static const char *kinds(void (*)(A...)) {
+  static const char text[] = {(std::is_pointer_v<A> ? 'p' : 'w')..., 0};
+  return text;
+}
+#define MOCK_ENTRY(name, threads) \
+  extern "C" { \
+  void name##_entry(void **words) { enter(name, words); } \
+  const char *name##_arguments = kinds(name); \
+  unsigned name##_threads = threads; \
+  }

@@ -46,4 +46,4 @@ def open_opencl(
 Opening = Callable[[str, int, Sequence[str], Sequence[Buffer]], list[str]]
 OPENINGS: dict[str, Opening] = {"cuda": open_cuda, "opencl": open_opencl}
 # The headers by which the host program reaches the device.
-LAUNCHERS = {"cuda": ("launch.h",), "opencl": ("launch.h",)}
+LAUNCHERS = {"cuda": ("launch.h", "launch_cuda.h"), "opencl": ("launch.h",)}

@@ -25,8 +25,8 @@ from tenfuse.kernel.scheduler import Estimate, Kernels, Scheduler, Wiring
 from tenfuse.memory.plan_memory import scratch_height
 from tenfuse.system.target import KIB, Gpu
 
-# With more than this for one group, few groups are resident.
-_USUAL_LIMIT = 48 * KIB
+# With more than this for one group, few groups are resident, so smaller tiles are priced too.
+_MODEST_SCRATCH = 48 * KIB
 # OpenCL promises 1,024 bytes of arguments. Each buffer takes 8, and sizes take some.
 MOST_BUFFERS = 96
 _SLICES_PER_UNIT = 4
@@ -48,7 +48,7 @@ class _Choice:
 class GpuScheduler(Scheduler):
     def __init__(self, program: Stages, gpu: Gpu, options: Options) -> None:
         super().__init__(program, gpu, options, threads=1)
-        asked = _USUAL_LIMIT if options.scratch_limit is None else options.scratch_limit
+        asked = gpu.default_scratch if options.scratch_limit is None else options.scratch_limit
         self.gpu, self.limit = gpu, min(asked, gpu.shared_bytes)
 
     def kernels(self, name: str, wiring: Wiring) -> Kernels:
@@ -85,7 +85,10 @@ class GpuScheduler(Scheduler):
                 sizes = plan.scratch({**lengths, **plan.cuts}.__getitem__)
                 height = scratch_height(sizes, plan.steps, self.options.memory) if sizes else 0
                 found.append(_Choice(plan, height, cost(plan, lengths, height, self.gpu)))
-                if height <= self.limit and found[-1].cost.tiles >= self.gpu.units:
+                if (
+                    height <= min(self.limit, _MODEST_SCRATCH)
+                    and found[-1].cost.tiles >= self.gpu.units
+                ):
                     break
         if fitting := [x for x in found if x.scratch_bytes <= self.limit]:
             return min(fitting, key=lambda x: x.cost.seconds * (1.2 if _may_outgrow(x.plan) else 1))

@@ -1,43 +1,38 @@
-"""A CUDA device, through cuda-core. Its kernels are built by NVRTC, which needs no device.
+"""A CUDA device. Its kernels are built by NVRTC, which needs no device.
 
-All work goes to the legacy default stream. PyTorch and CuPy use that one unless told otherwise, so
-memory that they borrow from a result is not given out again while they still read it.
+queue_for([a torch tensor])   ->   torch's current stream;   for NumPy arrays, the default stream
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from ctypes import PyDLL
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from cuda import core
 from cuda.bindings import driver
-from cuda.core.utils import StridedMemoryView
 
-from tenfuse.base.dtypes import Array
-from tenfuse.base.errors import Error, InputError, ResourceError
+from tenfuse.base.errors import ResourceError, UnsupportedError
+from tenfuse.runtime.arguments import is_on_cuda
 from tenfuse.runtime.artifact import DeviceCode
-from tenfuse.runtime.blocks import address
-from tenfuse.runtime.gpu.device import (
-    PACKAGES,
-    Arena,
-    Device,
-    Limits,
-    Memory,
-    NoDevice,
-    out_of_memory,
-)
+from tenfuse.runtime.gpu import dlpack
+from tenfuse.runtime.gpu.arrays import DeviceArray
+from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, Context, CudaQueue
+from tenfuse.runtime.gpu.cuda_launcher import CudaLauncher
+from tenfuse.runtime.gpu.device import PACKAGES, Device, Limits, NoDevice
+from tenfuse.runtime.gpu.queue import Queue
 from tenfuse.system.target import KIB
 
-_STREAM = core.LEGACY_DEFAULT_STREAM
-_STREAM_IN_DLPACK = 1
 _UNUSED = 177  # the warning that each of the prelude's functions would draw
 
 
 class CudaDevice(Device):
-    DEFAULT_LIMITS = Limits("sm_80", 48 * KIB, 1024, 32, 108)
+    # Those of an A100. Unless asked for more, kernels keep to the shared memory that any card has.
+    DEFAULT_LIMITS = Limits("sm_80", 163 * KIB, 1024, 32, 108, 48 * KIB)
+    ANY_ADDRESS, ARRAY = True, dlpack.CudaArray
 
     def __init__(self, number: int) -> None:
         self.name, self.number = f"the CUDA device {number}", number
@@ -54,15 +49,16 @@ class CudaDevice(Device):
                 f"there is no CUDA device {number}: the driver shows {count}. Choose another, or "
                 "check CUDA_VISIBLE_DEVICES"
             )
-        self._device = core.Device(number)
-        facts = self._device.properties
+        facts = core.Device(number).properties
         self.limits = Limits(
-            f"sm_{self._device.arch}",
-            facts.max_shared_memory_per_block,
+            f"sm_{facts.compute_capability_major}{facts.compute_capability_minor}",
+            facts.max_shared_memory_per_block_optin,
             facts.max_threads_per_block,
             facts.warp_size,
             facts.multiprocessor_count,
+            facts.max_shared_memory_per_block_optin,
         )
+        self._has_pools, self._queues = facts.memory_pools_supported, dict[int, CudaQueue]()
 
     @staticmethod
     def built(code: DeviceCode, architecture: str) -> DeviceCode:
@@ -76,93 +72,55 @@ class CudaDevice(Device):
             binary = core.Program(code.source, "c++", options).compile("cubin").code
         except Exception as error:
             raise ResourceError(
-                f"NVRTC cannot build the kernels for {architecture}: {error}. "
-                f"Run: pip install --upgrade {PACKAGES['cuda']}"
+                f"NVRTC cannot build the kernels for {architecture}: {error}. Run: pip install "
+                f"--upgrade {PACKAGES['cuda']}, or with cu12 for a card before Turing"
             ) from error
         return replace(code, architecture=architecture, binary=bytes(binary))
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """The caller's own current device comes back afterwards."""
-        _, before = driver.cuCtxGetCurrent()
-        try:
-            self._device.set_current()
-            yield
-        except Error:
-            raise
-        except Exception as error:
-            if "OUT_OF_MEMORY" in str(error):
-                raise out_of_memory(self.name, "CUDA_ERROR_OUT_OF_MEMORY") from error
-            raise ResourceError(
-                f"{self.name} failed: {error}. Update its driver, or use target='cpu'"
-            ) from error
-        finally:
-            if int(before):
-                driver.cuCtxSetCurrent(before)
+    @cached_property
+    def queue(self) -> CudaQueue:
+        """A context takes much of the device's memory, so compiling makes none."""
+        context = Context(self.name, driver.CUdevice(self.number), self._has_pools)
+        return self._queues.setdefault(DEFAULT_STREAM, CudaQueue(context, DEFAULT_STREAM))
 
-    def load(self, code: DeviceCode) -> list[Any]:
-        module = core.ObjectCode.from_cubin(self.built(code, self.limits.architecture).binary)
-        return [module.get_kernel(name) for name, _ in code.kernels]
+    def load(self, code: DeviceCode, library: PyDLL) -> CudaLauncher:
+        code = self.built(code, self.limits.architecture)
+        return CudaLauncher(self.queue, code, library, self.limits.shared_bytes)
 
-    def allocate(self, size: int, arena: Arena) -> Memory:
-        buffer = self._device.allocate(size, stream=_STREAM)
-        return Memory(buffer, int(buffer.handle), size)
+    def holds(self, value: Any) -> bool:
+        """Asking torch through DLPack would take longer than all else that a tensor needs."""
+        if type(value) is np.ndarray:
+            return False
+        known = isinstance(value, DeviceArray) or getattr(value, "is_cuda", None) is True
+        return known or is_on_cuda(value)
 
-    def write(self, memory: Memory, offset: int, array: Array) -> None:
-        self._copy(memory.address + offset, address(array), array.nbytes)
+    def queue_for(self, arrays: Sequence[Any]) -> CudaQueue:
+        """The stream that a library names, or else that of an earlier result."""
+        stream, queue = None, self.queue
+        for array in arrays:
+            if isinstance(array, DeviceArray):
+                if isinstance(array.queue, CudaQueue) and array.queue.context is queue.context:
+                    stream = stream or array.queue.number
+            elif named := dlpack.work_stream(array, self.number):
+                stream = named
+                break
+        if stream in (None, DEFAULT_STREAM):
+            return queue
+        with queue:
+            captured = queue.checked(driver.cuStreamIsCapturing(stream))
+        if captured:
+            raise UnsupportedError(
+                "a model cannot be called while its stream is captured into a CUDA graph, since "
+                "its workspace may move. Call it outside the capture: it replays graphs of its own"
+            )
+        return self._queues.get(stream) or self._queues.setdefault(
+            stream, CudaQueue(queue.context, stream)
+        )
 
-    def read(self, memory: Memory, offset: int, array: Array) -> None:
-        self._copy(address(array), memory.address + offset, array.nbytes)
-
-    def launch(
-        self,
-        kernel: Any,
-        groups: int,
-        threads: int,
-        shared_bytes: int,
-        words: Sequence[int],
-        arenas: Sequence[Memory],
-    ) -> None:
-        config = core.LaunchConfig(grid=groups, block=threads, shmem_size=shared_bytes)
-        core.launch(_STREAM, config, kernel, *words)  # A Python int is passed as 64 bits.
-
-    def finish(self) -> None:
-        _STREAM.sync()
-
-    def give_back(self) -> None:
-        """cuda-core sets the device's pool to keep all that is freed."""
-        self.finish()
-        if pool := getattr(self._device.memory_resource, "handle", None):
-            driver.cuMemPoolTrimTo(pool, 0)
-
-    def borrow(self, array: Any, what: str) -> Any:
-        """A view, with `ptr`, `shape` and `dtype`, of a dense array that is on this device."""
-        try:
-            view = StridedMemoryView.from_dlpack(array, _STREAM_IN_DLPACK)
-            shape, dtype, step = view.shape, view.dtype, 1
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"{what} cannot be taken through DLPack: {error}") from error
-        if view.device_id != self.number:
-            raise InputError(f"{what} is on CUDA device {view.device_id}. Move it to {self.name}")
-        for length, stride in zip(shape[::-1], (view.strides or ())[::-1], strict=False):
-            if length > 1 and stride != step and 0 not in shape:
-                raise InputError(f"{what} is not row-major. Pass a contiguous copy")
-            step *= length
-        if view.ptr % dtype.itemsize:
-            raise InputError(f"{what} is not aligned to its elements. Pass a copy")
-        return view
-
-    def result(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """A new array on the device, which exports itself through DLPack."""
-        size = max(int(np.prod(shape)), 1) * dtype.itemsize
-        buffer = self._device.allocate(size, stream=_STREAM)
-        return StridedMemoryView.from_buffer(buffer, shape, dtype=dtype)
-
-    def _copy(self, to: int, origin: int, size: int) -> None:
-        """With unified addressing the driver knows which side is the host's."""
-        target, source = (core.Buffer.from_handle(x, size) for x in (to, origin))
-        target.copy_from(source, stream=_STREAM)
-        _STREAM.sync()
+    def borrow(self, array: Any, queue: Queue, what: str) -> DeviceArray:
+        if isinstance(array, DeviceArray) or not isinstance(queue, CudaQueue):
+            return super().borrow(array, queue, what)
+        return dlpack.borrow(array, queue, what)
 
 
 DEVICE = CudaDevice

@@ -1,4 +1,8 @@
-"""What the runtime needs of a device. `cuda.py` and `opencl.py` each provide it."""
+"""What the runtime needs of a device. `cuda.py` and `opencl.py` each provide it.
+
+with open_device("cuda", 0).queue as queue:
+    memory = queue.allocate(64);  queue.write(memory, 0, array);  queue.finish()
+"""
 
 from __future__ import annotations
 
@@ -7,37 +11,21 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from ctypes import PyDLL
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cache
 from typing import Any, ClassVar
 
-from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ResourceError
 from tenfuse.runtime.artifact import DeviceCode
+from tenfuse.runtime.gpu.arrays import DeviceArray
+from tenfuse.runtime.gpu.launcher import Launcher
+from tenfuse.runtime.gpu.queue import Queue
 from tenfuse.system.target import Gpu, baseline_target, runnable_targets
 
 # What to install for each kind of device.
-PACKAGES = {"cuda": "'cuda-core[cu12]'", "opencl": "pyopencl"}
+PACKAGES = {"cuda": "'cuda-core[cu13]'", "opencl": "pyopencl"}
 KINDS = tuple(PACKAGES)
-
-
-class Arena(IntEnum):
-    """The three allocations that a call works in. The last has inputs, outputs and the status."""
-
-    WEIGHTS = 0
-    WORKSPACE = 1
-    PORTS = 2
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Kernels find it at `address`. It is freed when the driver's `handle` is dropped."""
-
-    handle: Any
-    address: int
-    size: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +37,7 @@ class Limits:
     group_threads: int
     warp: int
     units: int
+    default_scratch: int
 
 
 class NoDevice(ResourceError):
@@ -56,10 +45,11 @@ class NoDevice(ResourceError):
 
 
 class Device(ABC):
-    """Work is done in the order in which it is asked for. All of it must lie within `active`."""
-
     # What a compile assumes where there is no device.
     DEFAULT_LIMITS: ClassVar[Limits]
+    # Whether kernels can work on any memory, and not only on the arenas.
+    ANY_ADDRESS: ClassVar[bool]
+    ARRAY: ClassVar[type[DeviceArray]] = DeviceArray  # the class of its results
     name: str
     limits: Limits
 
@@ -71,43 +61,29 @@ class Device(ABC):
         """With whatever can be built ahead, with no device."""
         return code
 
+    @property
     @abstractmethod
-    def active(self) -> AbstractContextManager[None]:
-        """Lets this thread use the device, and turns the driver's errors into ours."""
+    def queue(self) -> Queue:
+        """The default one."""
 
     @abstractmethod
-    def load(self, code: DeviceCode) -> list[Any]:
-        """The kernels, in order."""
+    def load(self, code: DeviceCode, library: PyDLL) -> Launcher:
+        """`library` is the host program. A queue must be entered."""
 
-    @abstractmethod
-    def allocate(self, size: int, arena: Arena) -> Memory: ...
+    def holds(self, value: Any) -> bool:
+        """Whether the value is an array on a device of this kind."""
+        return isinstance(value, DeviceArray)
 
-    @abstractmethod
-    def write(self, memory: Memory, offset: int, array: Array) -> None:
-        """The array is dense and not empty, and may change as soon as this returns."""
+    def queue_for(self, arrays: Sequence[Any]) -> Queue:
+        """The one on which the owner of these arrays works."""
+        return self.queue
 
-    @abstractmethod
-    def read(self, memory: Memory, offset: int, array: Array) -> None:
-        """Waits until the array is filled."""
-
-    @abstractmethod
-    def launch(
-        self,
-        kernel: Any,
-        groups: int,
-        threads: int,
-        shared_bytes: int,
-        words: Sequence[int],
-        arenas: Sequence[Memory],
-    ) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> None:
-        """Waits for all work so far."""
-
-    def give_back(self) -> None:
-        """Lets other programs have the memory that was freed."""
-        self.finish()
+    def borrow(self, array: Any, queue: Queue, what: str) -> DeviceArray:
+        """For an array that it `holds`. Later work on the queue sees what its owner wrote."""
+        if not isinstance(array, DeviceArray) or not array.queue or array.queue.name != self.name:
+            raise InputError(f"{what} is on another device. Move it to {self.name}")
+        queue.follow(array.queue)
+        return array
 
 
 def device_class(kind: str) -> type[Device]:
@@ -151,10 +127,3 @@ def gpu_target(name: object) -> Gpu:
         limits = device_class(kind).DEFAULT_LIMITS
     host = baseline_target(runnable_targets()[0])
     return Gpu(host, kind, number, **vars(limits))
-
-
-def out_of_memory(device: str, cause: object) -> ResourceError:
-    return ResourceError(
-        f"{device} is out of memory ({cause}). Use smaller inputs, or call release() on the "
-        "models that are not in use"
-    )

@@ -31,9 +31,10 @@ test-models: $(VENV)/.test $(VENV)/.bench $(VENV)/.libraries
 test-gpu: $(VENV)/.test $(VENV)/.browser $(VENV)/.bench $(VENV)/.cuda $(VENV)/.opencl
 	$(PYTEST) -m gpu --forbid-skips
 
-# The same CUDA tests on an NVIDIA card.
+# The same CUDA tests on an NVIDIA card, compute-sanitizer and the benchmarks. Where the packages
+# are present, `python -m benchmarks.card` does that and installs nothing.
 test-card: $(VENV)/.test $(VENV)/.bench $(VENV)/.cuda
-	TENFUSE_TEST_CARD=1 $(PYTEST) -m gpu -k "cuda and not mock" --forbid-skips
+	$(BIN)/python -m benchmarks.card $(ARGS)
 
 # make fuzz ARGS="1000 2000 --asan"
 fuzz: $(VENV)/.test

@@ -30,11 +30,24 @@ def torch_module(source: Source) -> nn.Module:
             import transformers  # Takes seconds, and the chains do without it.
 
             loader = getattr(transformers, source.loader)
-            model = loader.from_pretrained(source.repository, dtype=torch.float32)
+            if source.config:
+                model = loader.from_config(transformers.AutoConfig.for_model(**dict(source.config)))
+            else:
+                model = loader.from_pretrained(source.repository, dtype=torch.float32)
             model.config.use_cache = False
             names = tuple(item.name for item in source.inputs)
             module = _OneOutput(model.get_submodule(source.part), names)
+            if source.config:
+                _calibrate(module, source)
     return module.eval().requires_grad_(False)
+
+
+def _calibrate(module: nn.Module, source: Source) -> None:
+    """Batch norms get the statistics of one pass, so activations neither die out nor explode."""
+    for norm in (x for x in module.eval().modules() if isinstance(x, nn.BatchNorm2d)):
+        norm.train().momentum = 1.0
+    with torch.no_grad():
+        module(*map(torch.from_numpy, source.feeds({"batch": 2, "sequence": 19}).values()))
 
 
 def export(source: Source, path: Path) -> None:

@@ -102,6 +102,8 @@ class Network(Source):
     """The repository and file of an ONNX version, which is then used unmodified."""
     quantized: bool = False
     """Only the published file is, so torch cannot run the same program."""
+    config: tuple[tuple[str, object], ...] = ()
+    """If given, the model is built from these with seeded weights, and nothing is downloaded."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,6 +224,27 @@ _NETWORKS = (
     ),
 )
 
+_SEEDED = (
+    replace(
+        _MINILM,
+        name="minilm_seeded",
+        published=None,
+        config=(
+            ("model_type", "bert"),
+            ("hidden_size", 384),
+            ("intermediate_size", 1536),
+            ("num_hidden_layers", 6),
+        ),
+    ),
+    Network(
+        "resnet50_seeded",
+        _IMAGE,
+        repository="microsoft/resnet-50",
+        loader=_CLASSIFIER,
+        config=(("model_type", "resnet"), ("num_labels", 1000)),
+    ),
+)
+
 _OCR = partial(published.from_wheel, "rapidocr-onnxruntime==1.4.4")
 _OCR_INPUTS = (Input("x", ("batch", 3, "height", "width"), _page),)
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -283,7 +306,7 @@ _PUBLISHED = (
 )
 
 SOURCES: dict[str, Source] = {
-    item.name: item for item in (*_CHAINS, *_HELD_OUT, _SEARCH, *_NETWORKS, *_PUBLISHED)
+    item.name: item for item in (*_CHAINS, *_HELD_OUT, _SEARCH, *_NETWORKS, *_SEEDED, *_PUBLISHED)
 }
 
 
@@ -318,3 +341,5 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
     "exporters": (at("minilm_old_exporter", 1, 128), at("minilm_new_exporter", 1, 128)),
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
+# For a machine with no network. They are in no group, since they time as the pretrained ones do.
+SEEDED = (at("minilm_seeded", 1, 128), at("minilm_seeded", 8, 256), Workload(_SEEDED[1]))

@@ -25,8 +25,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from tenfuse.base.errors import ResourceError
 from tenfuse.system.target import default_threads, foreign_machine
 
@@ -66,7 +64,11 @@ def build_library(sources: Mapping[str, str], flags: Sequence[str]) -> Path:
 
 def cache_folder() -> Path:
     """The folder for all that tenfuse caches. It holds code, so nobody else may write there."""
-    folder = Path(os.environ.get("TENFUSE_CACHE") or platformdirs.user_cache_dir("tenfuse"))
+    if not (name := os.environ.get("TENFUSE_CACHE")):
+        import platformdirs  # which a checkout on a borrowed machine can thus do without
+
+        name = platformdirs.user_cache_dir("tenfuse")
+    folder = Path(name)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()

@@ -18,7 +18,7 @@ from cuda.bindings import driver
 from tenfuse.base.errors import ResourceError, UnsupportedError
 from tenfuse.runtime.arguments import is_on_cuda
 from tenfuse.runtime.artifact import DeviceCode
-from tenfuse.runtime.gpu import dlpack
+from tenfuse.runtime.gpu import cuda_dlpack
 from tenfuse.runtime.gpu.arrays import DeviceArray
 from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, Context, CudaQueue
 from tenfuse.runtime.gpu.cuda_launcher import CudaLauncher
@@ -32,7 +32,7 @@ _UNUSED = 177  # the warning that each of the prelude's functions would draw
 class CudaDevice(Device):
     # Those of an A100. Unless asked for more, kernels keep to the shared memory that any card has.
     DEFAULT_LIMITS = Limits("sm_80", 163 * KIB, 1024, 32, 108, 48 * KIB)
-    ANY_ADDRESS, ARRAY = True, dlpack.CudaArray
+    ANY_ADDRESS, ARRAY = True, cuda_dlpack.CudaArray
 
     def __init__(self, number: int) -> None:
         self.name, self.number = f"the CUDA device {number}", number
@@ -101,7 +101,7 @@ class CudaDevice(Device):
             if isinstance(array, DeviceArray):
                 if isinstance(array.queue, CudaQueue) and array.queue.context is queue.context:
                     stream = stream or array.queue.number
-            elif named := dlpack.work_stream(array, self.number):
+            elif named := cuda_dlpack.work_stream(array, self.number):
                 stream = named
                 break
         if stream in (None, DEFAULT_STREAM):
@@ -120,7 +120,7 @@ class CudaDevice(Device):
     def borrow(self, array: Any, queue: Queue, what: str) -> DeviceArray:
         if isinstance(array, DeviceArray) or not isinstance(queue, CudaQueue):
             return super().borrow(array, queue, what)
-        return dlpack.borrow(array, queue, what)
+        return cuda_dlpack.borrow(array, queue, what)
 
 
 DEVICE = CudaDevice

@@ -194,10 +194,12 @@ def torch_on(stream, names_it):
     """Real tensors. On the mock, torch is built without CUDA, and has only their description."""
     import torch
 
-    from tenfuse.runtime.gpu import dlpack
+    from tenfuse.runtime.gpu import cuda_dlpack
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dlpack, "_work_stream_function", dlpack._work_stream_function.__wrapped__)
+        patch.setattr(
+            cuda_dlpack, "_work_stream_function", cuda_dlpack._work_stream_function.__wrapped__
+        )
         if not names_it:
             patch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         if mock_cuda.use_card():

@@ -4,7 +4,7 @@
     python -m benchmarks speed minilm:1x128 --quick     one ratio in a few seconds
     python -m benchmarks speed chains -e tenfuse tenfuse:fusion=greedy inductor
     python -m benchmarks torch                          torch.compile, frozen and by default
-    python -m benchmarks compile vit resnet50           a cold compile beside Inductor's
+    python -m benchmarks compile families               a cold compile beside OpenVINO's
     python -m benchmarks scaling minilm:1x128           time and memory at ten times the batch
 
 Each row also goes to standard error, and to the --json file, as soon as it is measured.
@@ -132,7 +132,7 @@ def _torch(arguments: argparse.Namespace) -> Reports:
 
 def _compile(arguments: argparse.Namespace) -> Reports:
     """time the way to a first result with empty caches, and no calls after it"""
-    engines = _engines(arguments, ("tenfuse", "inductor"))
+    engines = _engines(arguments, ("tenfuse", "openvino"))
     workloads = _workloads(arguments, _ONE_SIZE_OF_EACH)
     for races, heading, data in _races(workloads, engines, Rules(rounds=0)):
         table = tables.compile_table(races, engines, cold=True)

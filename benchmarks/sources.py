@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks import chains
-from benchmarks.workloads import Chain, Network, Source
+from benchmarks.workloads import Chain, Family, Network, Source
+
+# torch would take an example size of 1 for a constant, and equal sizes for one dimension.
+_EXAMPLE_SIZES = {"batch": 2, "sequence": 19}
 
 
 class _OneOutput(nn.Module):
@@ -39,26 +42,34 @@ def torch_module(source: Source) -> nn.Module:
             module = _OneOutput(model.get_submodule(source.part), names)
             if source.config:
                 _calibrate(module, source)
+        case Family():
+            from benchmarks import families
+
+            module = getattr(families, source.name)()
+            if hasattr(module, "config"):
+                module = _OneOutput(module, tuple(item.name for item in source.inputs))
+            families.redraw_weights(module)
+            _calibrate(module, source)
     return module.eval().requires_grad_(False)
 
 
 def _calibrate(module: nn.Module, source: Source) -> None:
     """Batch norms get the statistics of one pass, so activations neither die out nor explode."""
-    for norm in (x for x in module.eval().modules() if isinstance(x, nn.BatchNorm2d)):
-        norm.train().momentum = 1.0
+    for part in module.eval().modules():
+        if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
+            part.train().momentum = 1.0
     with torch.no_grad():
-        module(*map(torch.from_numpy, source.feeds({"batch": 2, "sequence": 19}).values()))
+        module(*map(torch.from_numpy, source.feeds(_EXAMPLE_SIZES).values()))
 
 
 def export(source: Source, path: Path) -> None:
     """Write one file with the weights inside. Named dimensions stay free."""
-    # torch would take an example size of 1 for a constant, and equal sizes for one dimension.
-    feeds = source.feeds({"batch": 2, "sequence": 19})
+    feeds = source.feeds(_EXAMPLE_SIZES)
     free = {
         item.name: {axis: size for axis, size in enumerate(item.shape) if isinstance(size, str)}
         for item in source.inputs
     }
-    if isinstance(source, Network) and source.old_exporter:
+    if isinstance(source, Network | Family) and source.old_exporter:
         settings = {"dynamo": False, "dynamic_axes": free}
     elif any(free.values()):
         settings = {"dynamic_shapes": (tuple(free.values()),)}

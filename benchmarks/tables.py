@@ -95,12 +95,17 @@ def torch_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
 
 def compile_table(races: Sequence[Race], engines: Sequence[Engine], cold: bool) -> str:
     first, *others = labels = [engine.label for engine in engines]
-    rows = []
+    rows, all_shares = [], []
     for race in races:
         entries = (race.entries.get(label, Entry()) for label in labels)
         ours, *theirs = seconds = [None if x.failure else x.compile_seconds for x in entries]
         shares = [ours / other if ours and other else None for other in theirs]
         rows.append([race.workload, *map(_number, seconds + shares)])
+        all_shares.append(shares)
+    if len(races) > 1:
+        columns = zip(*all_shares, strict=True)
+        means = (statistics.geometric_mean(x) if all(x) else None for x in columns)
+        rows.append(["Geometric mean", *[""] * len(labels), *map(_number, means)])
     table = markdown(["Workload", *labels, *(f"{first} / {other}" for other in others)], rows)
     caches = "empty" if cold else "existing"
     return f"Seconds to the first result, with {caches} build caches.\n\n{table}"

@@ -107,6 +107,13 @@ class Network(Source):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Family(Source):
+    """A function of `families.py`."""
+
+    old_exporter: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Published(Source):
     """An ONNX file as it comes, with no torch module. `obtain` writes it to a path."""
 
@@ -245,6 +252,25 @@ _SEEDED = (
     ),
 )
 
+_NODES = partial(_integers, 0, 20_000)
+_FAMILIES = (
+    Family("efficientnet", _IMAGE, tolerance=1e-3),
+    Family("regnet", _IMAGE, tolerance=1e-3),
+    Family("segformer", _alike("pixel_values", 1, 3, 512, 512)),
+    Family("deberta", _TEXT, old_exporter=True),
+    Family("conformer", _alike("input_values", 1, 32_000), old_exporter=True),
+    Family("lstm", _alike("x", 1, 200, 128), old_exporter=True),
+    Family("unet", _alike("x", 1, 3, 128, 128)),
+    Family(
+        "graph_network",
+        (
+            Input("x", (20_000, 64)),
+            Input("senders", (200_000,), _NODES),
+            Input("receivers", (200_000,), _NODES),
+        ),
+    ),
+)
+
 _OCR = partial(published.from_wheel, "rapidocr-onnxruntime==1.4.4")
 _OCR_INPUTS = (Input("x", ("batch", 3, "height", "width"), _page),)
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -306,7 +332,8 @@ _PUBLISHED = (
 )
 
 SOURCES: dict[str, Source] = {
-    item.name: item for item in (*_CHAINS, *_HELD_OUT, _SEARCH, *_NETWORKS, *_SEEDED, *_PUBLISHED)
+    item.name: item
+    for item in (*_CHAINS, *_HELD_OUT, _SEARCH, *_NETWORKS, *_SEEDED, *_FAMILIES, *_PUBLISHED)
 }
 
 
@@ -327,6 +354,7 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
         at("smollm2", 1, 1),
         *(Workload(SOURCES[name]) for name in ("vit", "resnet50", "whisper_encoder")),
     ),
+    "families": tuple(at(x.name, 1, 128) if x.inputs == _TEXT else Workload(x) for x in _FAMILIES),
     "int8": (at("minilm_int8", 1, 128),),
     "published": (
         Workload(SOURCES["magika"], {"batch": 1}),

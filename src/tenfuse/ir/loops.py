@@ -91,8 +91,8 @@ class Shuffle(Value):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Accumulate(Value):
-    """The first operand plus products of the others, as a routine of the prelude forms them."""
+class Intrinsic(Value):
+    """A function of the prelude, on vectors, that no operator stands for."""
 
     dtype: DType
     routine: str
@@ -103,7 +103,7 @@ class Accumulate(Value):
         return self.operands
 
     def rebuild(self, *children: Any) -> Value:
-        return Accumulate(self.dtype, self.routine, children)
+        return Intrinsic(self.dtype, self.routine, children)
 
     def __str__(self) -> str:
         return f"{self.routine}({', '.join(map(str, self.operands))})"

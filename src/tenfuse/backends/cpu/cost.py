@@ -54,7 +54,7 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
         nest_cycles(nest, tile, target.lanes) * (anew if nest in plan.invariant else 1)
         for nest in plan.nests
     )
-    cycles *= _VISIBLE if plan.bounds else 1
+    cycles *= _VISIBLE if plan.sections.bounds else 1
     traffic, waiting, stalled = 0, 0.0, 0.0
     seen: set[tuple[str, int]] = set()
     for access in plan.accesses:

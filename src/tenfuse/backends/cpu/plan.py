@@ -14,11 +14,12 @@ from typing import Any
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ONE, Index, Var
+from tenfuse.expr import ONE, Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Scan, extent
 from tenfuse.kernel.region import Region, Task
+from tenfuse.kernel.stream import Sections
 from tenfuse.memory.liveness import Loop, Step, Steps
 from tenfuse.system.target import Cpu
 
@@ -54,13 +55,18 @@ class Plan:
     layouts: Mapping[str, Layout]
     forced: Var | None
     lengths: Mapping[Var, int]
-    bounds: tuple[Index, ...] = ()  # as in `Sections`
+    sections: Sections
+    probing: int = 0  # how many nests of `loop` tell whether the rest of it is needed
     cuts: Mapping[Var, Cut] = field(default_factory=dict)
     divisible: Var | None = None
 
     @property
     def nests(self) -> tuple[VectorNest, ...]:
         return self.before + self.loop + self.after
+
+    @property
+    def skips_blocks(self) -> bool:
+        return bool(self.sections.bounds or self.probing)
 
     @cached_property
     def invariant(self) -> tuple[VectorNest, ...]:

@@ -138,7 +138,12 @@ def _vectorized(
         before.append(
             VectorNest.of(nest, layout.stored[-1] if layout.stored else None, cycles=(0, 1))
         )
+    probes = form_nests(sections.probe, siblings=False)
+    vectorizer.kept |= {task.name for task in sections.probe}
+    probing = [x for nest in probes for x in vectorizer.vectorize(nest)]
+    loop = probing + loop
     read = {load.buffer for nest in (*before, *loop, *after) for load in nest.loads}
+    read |= {task.name for task in sections.probe[-1:]}
     layouts = {name: layout for name, layout in vectorizer.layouts.items() if name in read}
     region, target, forced = vectorizer.region, vectorizer.target, vectorizer.forced
     return Plan(
@@ -151,7 +156,8 @@ def _vectorized(
         layouts,
         forced,
         lengths,
-        sections.bounds,
+        sections,
+        len(probing),
     )
 
 

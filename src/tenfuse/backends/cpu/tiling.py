@@ -23,6 +23,7 @@ _MOST_ROWS = 256
 _BLOCK_RANGE = 64, 1024
 # A nest with less of the time than this has no say in the shape of a tile.
 _MINOR_SHARE = 0.1
+_REPEATED_SHARE = 0.04
 
 
 def scratch_bytes(plan: Plan, lengths: Mapping[Var, int], memory: str) -> int:
@@ -69,6 +70,8 @@ class _Tiling:
         rows = product.row if product else None
         if rows:
             self._grow(rows, _MOST_ROWS / self.cuts[rows].capacity, self.limit)
+        if plan.forced:
+            self._share_preparation(plan.forced)
         if plan.streamed:
             self._grow_block(plan.streamed)
         wide = [
@@ -140,6 +143,14 @@ class _Tiling:
             steps = min(steps - 1, self.cuts[axis].capacity * budget // needed // start.capacity)
         self.cuts[axis] = start
 
+    def _share_preparation(self, axis: Var) -> None:
+        """Until what every tile along the axis repeats is a small part of a tile."""
+        lengths = {**self.lengths, axis: min(self.cuts[axis].capacity, self.lengths[axis])}
+        times = [(axis in x.axes, nest_cycles(x, lengths, self.lanes)) for x in self.plan.loop]
+        repeated = sum(time for has_axis, time in times if not has_axis)
+        factor = repeated / max(sum(time for _, time in times), 1) / _REPEATED_SHARE
+        self._grow(axis, min(factor, 4), self.limit, typical=True)
+
     def _grow_block(self, axis: Var) -> None:
         """Until one tensor over a block is about as large as the first-level cache."""
         plan, start = replace_cuts(self.plan, self.cuts), self.cuts[axis]
@@ -147,6 +158,9 @@ class _Tiling:
         largest = max((sizes[n] for n, x in plan.layouts.items() if axis in x.axes), default=1)
         wanted = start.capacity * plan.target.l1_bytes / largest
         wanted = min(max(wanted, _BLOCK_RANGE[0]), _BLOCK_RANGE[1])
+        masks = [*plan.sections.bounds, *(x.body for x in plan.sections.probe[:1])]
+        if any(plan.forced in mask.variables for mask in masks):  # small blocks follow a diagonal
+            wanted = _BLOCK_RANGE[0]
         self._grow(axis, math.ceil(wanted / start.capacity), self.limit)
 
 

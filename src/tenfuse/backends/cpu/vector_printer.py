@@ -158,7 +158,7 @@ class VectorPrinter(Printer):
             case Convert(dtype, inner, keep_bits):
                 types = f"{self.type_of(inner.dtype)}_{self.type_of(dtype, True)}"
                 return f"tf_{'bitcast' if keep_bits else 'cast'}_{types}({self.vector(inner)})"
-            case ir.Accumulate(_, routine, operands):
+            case ir.Intrinsic(_, routine, operands):
                 return f"tf_{routine}({', '.join(map(self.vector, operands))})"
             case FromIndex(dtype, index):
                 return self._index_vector(dtype, index)

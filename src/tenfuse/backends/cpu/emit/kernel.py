@@ -17,6 +17,7 @@ from tenfuse.backends.cpu.emit.spans import piece, piece_count
 from tenfuse.backends.cpu.plan import OWN_ROWS, Plan
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index
+from tenfuse.expr.value import Load, Lookup
 from tenfuse.ir.loops import THREADS, Body, Define, If, Kernel, Once, Parameter, Phase, Statement
 from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import extent
@@ -124,11 +125,20 @@ def _tile_body(frame: Frame, counts: dict[tuple[Var, bool], Index], rest: Index)
         def block(number: Index) -> Body:
             defines, frame.spans[axis_streamed] = piece(axis_streamed, cut, count, number)
             ranges = {x: (frame.span(x).start, frame.span(x).length) for x in plan.lengths}
-            visible = expr.product(may_be_positive(bound, ranges) for bound in plan.bounds)
-            return defines + when(visible, lambda: _phases(frame, plan.loop))
+            visible = expr.product(may_be_positive(bound, ranges) for bound in plan.sections.bounds)
+            return defines + when(visible, lambda: _unless_hidden(frame))
 
         loop = frame.loop("block", count, block)
     return (*body, *once, *before, *loop, *_phases(frame, plan.after))
+
+
+def _unless_hidden(frame: Frame) -> Body:
+    plan, visible = frame.plan, ONE
+    for task in plan.sections.probe[-1:]:
+        answer = Load(task.body.dtype, task.name + frame.suffix, (ZERO,), ONE)
+        visible = expr.less(0, Lookup(answer, expr.constant(2)).index)
+    looking = _phases(frame, plan.loop[: plan.probing])
+    return looking + when(visible, lambda: _phases(frame, plan.loop[plan.probing :]))
 
 
 def _phases(frame: Frame, nests: Sequence[VectorNest]) -> Body:
@@ -155,6 +165,6 @@ def _notes(variant: Variant) -> list[str]:
     notes += sorted({x.microkernel.note for x in plan.nests if x.microkernel} - {""})
     if plan.streamed:
         notes.append(f"streams blocks of {plan.cuts[plan.streamed].capacity}")
-    if plan.bounds:
+    if plan.skips_blocks:
         notes.append("skips hidden blocks")
     return notes if variant.test is ONE else [f"for few rows: {', '.join(notes)}"]

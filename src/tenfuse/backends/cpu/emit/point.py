@@ -9,15 +9,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
-from tenfuse.backends.cpu.emit.strength import reduce_strength
+from tenfuse.backends.cpu.emit.strength import may_flush, reduce_strength
 from tenfuse.backends.cpu.packing import packing_for
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ONE, Var
+from tenfuse.expr import ONE, Op, Var
 from tenfuse.expr.index import Atom
 from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
-from tenfuse.expr.value import Load, Value, const, load
-from tenfuse.ir.loops import Body, Let, Prefetch, Statement, Store
+from tenfuse.expr.value import Apply, Load, Value, call, const, load
+from tenfuse.ir.loops import Body, Intrinsic, Let, Prefetch, Statement, Store
 from tenfuse.ir.stages import Reduce, Scan, flatten
 from tenfuse.kernel.region import Task
 
@@ -55,7 +55,13 @@ class Point:
     def computed(self, task: Task) -> Value:
         if task is self.nest.anchor:
             return self._done[task.own]  # type: ignore[no-any-return]
-        return self.value(reduce_strength(task, self.frame.plan))  # type: ignore[no-any-return]
+        value: Value = self.value(reduce_strength(task, self.frame.plan))
+        if isinstance(value, Apply) and may_flush(task, self.frame.plan):
+            if self.frame.lane in value.variables:
+                return Intrinsic(value.dtype, "normal_exp_f32v", value.operands)
+            is_tiny = call(Op.LT, value, const(2.0**-126, value.dtype))
+            return call(Op.SELECT, is_tiny, const(0, value.dtype), value)
+        return value
 
     def memory(self, node: Load) -> Value:
         frame, guard = self.frame, self.value(node.guard)

@@ -1,4 +1,7 @@
-"""Replace a division by a constant with a multiplication, where no result can tell."""
+"""Replace an operator with a cheaper one, where no result can tell, or only by a stated rule.
+
+tanh(x / 3)   ->   tanh(x * 0.33333334)
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,11 @@ import math
 import numpy as np
 
 from tenfuse.backends.cpu.plan import Plan
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, Const, Load, Value, call, const
+from tenfuse.ir.stages import Map, Reduce
 from tenfuse.kernel.region import Task
 
 # Nobody can count on an exact result from these, as one can from 98 / 49.
@@ -44,3 +49,38 @@ def _ends_smoothly(first: Task, plan: Plan) -> bool:
                     return False
                 reached.append(reader)
     return not any(task.place for task in reached)
+
+
+@remembered
+def may_flush(first: Task, plan: Plan) -> bool:
+    """Whether the task is an exponential that counts as zero below 2^-126.
+
+    Subnormal operands are many times slower on some processors. It must only feed sums, and either
+    be relative to a maximum or feed a product.
+    """
+    body, tasks = first.body, [task for nest in plan.nests for task in nest.tasks]
+    if not (isinstance(body, Apply) and body.op is Op.EXP and body.dtype is DType.FLOAT32):
+        return False
+    reached = [first]
+    for task in reached:
+        for reader in (x for x in tasks if any(load.buffer == task.name for load in x.loads)):
+            if isinstance(reader.kind, Reduce) and reader.kind.combiner is Op.ADD:
+                continue
+            if not isinstance(reader.kind, Map) or not _passes_on(reader, task):
+                return False
+            if reader not in reached:
+                reached.append(reader)
+    is_relative = any(isinstance(x.kind, Reduce) and x.kind.combiner is Op.MAX for x in tasks)
+    is_stored = any(task.place for task in reached)
+    return not is_stored and (is_relative or any(nest.multiplies_matrices for nest in plan.nests))
+
+
+def _passes_on(reader: Task, task: Task) -> bool:
+    """Whether it copies, tests or masks the task's value, or divides it by a total."""
+    body = reader.body
+    if not isinstance(body, Apply):
+        return isinstance(body, Load)
+    if body.op is Op.DIV:
+        divisor = body.operands[1]
+        return body.operands[0] is task.own and divisor.variables < task.own.variables
+    return body.op in (Op.SELECT, Op.NE, Op.NOT)

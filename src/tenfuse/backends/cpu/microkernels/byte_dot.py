@@ -14,7 +14,7 @@ from tenfuse.backends.cpu.cycles import SIMPLE
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Placement, Step, panel_vectors
 from tenfuse.base.dtypes import DType
 from tenfuse.expr.value import Value
-from tenfuse.ir.loops import Accumulate
+from tenfuse.ir.loops import Intrinsic
 
 _SMALL = "dot_u8_small"
 
@@ -40,7 +40,7 @@ class ByteDot(Step):
         return SIMPLE * (1.3 if self.cpu.byte_dot else 4) / self.terms
 
     def accumulate(self, total: Value, row: Value, panel: Value) -> Value:
-        return Accumulate(DType.INT32, self.function, (total, row, panel))
+        return Intrinsic(DType.INT32, self.function, (total, row, panel))
 
 
 def offer(operands: Operands) -> list[ByteDot]:

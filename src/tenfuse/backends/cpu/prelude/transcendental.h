@@ -18,9 +18,9 @@ TF_INLINE f32v tf_less_ln2_times(f32v x, f32v n) {
   return tf_fma_f32v(n, TF_F32(-0x1.7f7d1cp-20f), tf_fma_f32v(n, TF_F32(-0x1.62e4p-1f), x));
 }
 
-TF_INLINE f32v tf_exp_f32v(f32v x) {
-  /* A result that rounds to zero is masked, not computed: underflow is slow on many processors. */
-  b8v live = ~tf_le_f32v(x, TF_F32(-103.972084f));
+/* Zero up to `cutoff`. Such a result is masked, not computed: underflow is slow on many processors. */
+TF_INLINE f32v tf_exp_above(f32 cutoff, f32v x) {
+  b8v live = ~tf_le_f32v(x, TF_F32(cutoff));
   x = tf_min_bound_f32r(TF_F32(89), x);
 #if TF_LANES < 16
   x = (f32v)((i32r)x & live);
@@ -40,6 +40,10 @@ TF_INLINE f32v tf_exp_f32v(f32v x) {
   return p * (f32v)(first << 23) * (f32v)((both - first) << 23);
 #endif
 }
+
+TF_INLINE f32v tf_exp_f32v(f32v x) { return tf_exp_above(-103.972084f, x); }
+/* Zero where it would be subnormal. */
+TF_INLINE f32v tf_normal_exp_f32v(f32v x) { return tf_exp_above(-87.336548f, x); }
 
 /* exp(x) - 1 for |x| < 80. */
 TF_INLINE f32v tf_moderate_expm1(f32v x) {

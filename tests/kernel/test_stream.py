@@ -9,6 +9,7 @@ from tenfuse.frontends import views
 from tenfuse.frontends.composites.normalization import softmax
 from tenfuse.frontends.composites.reductions import log_sum_exp
 from tenfuse.frontends.primitives import contract, elementwise, reduce, where
+from tenfuse.report import explain
 from tenfuse.runtime.executable import Executable, Resources
 
 INPUTS = (2, "queries", 24), (2, "keys", 24), (2, "keys", 20), ("queries", "keys")
@@ -163,3 +164,20 @@ def test_a_subnormal_exponential_counts_as_zero_only_on_its_way_into_sums():
     assert not attention().check(q, k, v, bias, tolerance=1.01)[0].any()
     shares = Program(lambda x: softmax(x, [1]), ("queries", "keys")).check(bias)[0]
     np.testing.assert_allclose(shares[:, 1:], np.exp(-100.0), 0.05)
+
+
+def test_a_long_stream_for_one_query_is_split_by_its_length_alone():
+    program = attention()
+    artifact, arrays = program.compiled.artifact, awkward_feeds(3)
+    (whole,) = program.check(*arrays)
+    for threads in (1, 3, 16):
+        outputs = Executable(artifact, Resources(threads)).run(
+            {f"x{n}": x for n, x in enumerate(arrays)}
+        )
+        np.testing.assert_array_equal(outputs["y0"], whole)
+
+    def tiles(keys):
+        shapes = {f"x{n}": x.shape for n, x in enumerate(feeds(1, keys))}
+        return explain(program.compiled, shapes, 2).kernels[0].tiles
+
+    assert tiles(20) <= 2 and tiles(2000) >= 16

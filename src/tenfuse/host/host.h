@@ -83,7 +83,7 @@ static __attribute__((unused)) int tf_place_values(tf_frame *frame, int number) 
 static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
   const tf_layout *part = layouts + number;
   tf_call *call = frame->call;
-  int64_t keys[call->threads];
+  int64_t keys[call->threads + TF_COUNTERS];
   TF_TRY(tf_plan(frame, number));
   TF_TRY(tf_fits(frame, frame->planned[number].height));
   for (int i = 0; i < part->listed_count; i++) frame->sizes[i] = frame->symbols[listed[part->first_listed + i]];
@@ -95,7 +95,7 @@ static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
                                                    : tf_block(frame, number, buffer.number);
     }
     char *scratch = step->scratch_block < 0 ? 0 : tf_block(frame, number, step->scratch_block);
-    for (int64_t i = 0; i < call->threads; i++) keys[i] = -1;
+    for (int64_t i = 0; i < call->threads + TF_COUNTERS; i++) keys[i] = -1;
     const tf_launch launch = {call, frame->sizes, frame->bound, scratch, faults + step->first_fault, keys};
     call->detail[0] = step - steps + 1;
     TF_TRY(call->parallel_for(call, step->task, &launch, step->tiles(&launch)));

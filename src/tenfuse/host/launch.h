@@ -10,6 +10,11 @@ typedef struct {
   int64_t *keys; /* for each thread, of what its scratch holds from its last tile. At first -1 */
 } tf_launch;
 
+/* After the keys come counters, also -1 at first. Whether this is the last of `count` to arrive at one. */
+#define TF_COUNTERS 64
+#define tf_is_last(counter, count) \
+  ((count) == 1 || __atomic_add_fetch(launch->keys + threads + (counter), 1, __ATOMIC_ACQ_REL) == (count) - 1)
+
 static inline __attribute__((unused)) int tf_is_new(const tf_launch *launch, int64_t thread, int64_t key) {
   if (launch->keys[thread] == key) return 0;
   launch->keys[thread] = key;

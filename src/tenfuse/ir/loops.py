@@ -12,8 +12,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tenfuse.base.dtypes import Array, DType
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, minimum, size, substitute, walk
+from tenfuse.base.dtypes import ALIGNMENT, Array, DType
+from tenfuse.expr import (
+    ONE,
+    ZERO,
+    Index,
+    Op,
+    Var,
+    ceil_divide,
+    constant,
+    less,
+    minimum,
+    round_up,
+    size,
+    substitute,
+    total,
+    walk,
+)
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import Load, Value
 from tenfuse.ir.memory import Block, MemoryPlan
@@ -92,7 +107,7 @@ class Shuffle(Value):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Intrinsic(Value):
-    """A function of the prelude, on vectors, that no operator stands for."""
+    """A function of the prelude that no operator stands for."""
 
     dtype: DType
     routine: str
@@ -287,6 +302,7 @@ class Kernel:
     scratch_bytes: Index = ZERO
     notes: tuple[str, ...] = ()  # how it is scheduled, for reports
     group: WorkGroup | None = None
+    common: tuple[Block, ...] = ()  # scratch that all threads share, which follows their own
     routines: tuple[tuple[str, str], ...] = ()  # the name and the C of each that it calls
     features: frozenset[str] = frozenset()  # of the processor, that those need
 
@@ -300,7 +316,8 @@ class Kernel:
     def scratch_copies(self) -> Index:
         """How many tiles have their scratch in the workspace at once."""
         if self.group is None:
-            return THREADS
+            common = total(round_up(block.size, ALIGNMENT) for block in self.common)
+            return THREADS + (ceil_divide(common, self.scratch_bytes) if self.common else 0)
         tiles = minimum(self.tile.extent if self.tile.extent is not None else 1, self.group.slices)
         return less(self.group.shared_bytes, self.scratch_bytes) * tiles
 
@@ -318,6 +335,7 @@ class Kernel:
 
     def verify(self) -> None:
         buffers = {p.name for p in self.parameters} | {block.name for block in self.scratch}
+        buffers |= {block.name for block in self.common}
         buffers |= {x.name for x in statements(self.body) if isinstance(x, Pointer)}
         read_only = {p.name for p in self.parameters if not p.written}
         for statement in statements(self.body):

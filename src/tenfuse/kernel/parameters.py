@@ -1,4 +1,7 @@
-"""Which buffers a kernel takes, and which results it may write over an operand."""
+"""Which buffers a kernel takes, and which results it may write over an operand.
+
+p1[i] = exp(p0[i])   ->   p0 is read and p1 written, and p1 may take the bytes of p0
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,11 @@ def _accesses(plan: Nests) -> list[tuple[Load, int, bool]]:
     found = []
     for number, nest in enumerate(plan.nests):
         found += [(load, number, False) for load in nest.loads if plan.is_parameter(load)]
-        found += [(task.place, number, True) for task in nest.tasks if task.place]
+        found += [
+            (task.place, number, True)
+            for task in nest.tasks
+            if task.place and plan.is_parameter(task.place)
+        ]
     return found
 
 

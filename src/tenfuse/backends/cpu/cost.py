@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 
-from tenfuse.backends.cpu.plan import OWN_ROWS, Plan
+from tenfuse.backends.cpu.count_tiles import count_tiles
+from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.vector_nest import nest_cycles
 from tenfuse.expr import Var
 from tenfuse.expr.node import remembered
@@ -45,7 +45,11 @@ class Machine:
 
 
 def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Machine) -> Estimate:
-    target, counts = plan.target, _counts(plan, lengths, machine.threads)
+    if split := plan.split:
+        lengths = {split.own: 1, split.part: plan.lengths[split.part], **lengths}
+    target, counts = plan.target, count_tiles(plan, lengths.__getitem__, machine.threads, int)
+    if split and plan.streamed:
+        counts[plan.streamed] = min(lengths[split.part], lengths[plan.streamed])
     tiles = math.prod(counts.values())
     tile: dict[Var, float] = {**lengths, **{axis: lengths[axis] / n for axis, n in counts.items()}}
     # Each thread prepares its own rows, and at the end some that it takes over.
@@ -85,20 +89,6 @@ def _is_quadratic(access: Load) -> bool:
     axes = (x for x in access.variables if x.extent is not None)
     sizes = [size for axis in axes for size in extent(axis).variables]
     return len(set(sizes)) < len(sizes)
-
-
-def _counts(plan: Plan, lengths: Mapping[Var, int], threads: int) -> dict[Var, int]:
-    """The pieces of each shared axis."""
-    counts = {x: math.ceil(lengths[x] / plan.cuts[x].capacity) for x in plan.region.shared}
-    if rows := plan.divisible:
-        outer = math.prod(counts.get(x, 1) for x in takewhile(lambda x: x is not rows, plan.cuts))
-        even = math.ceil(math.ceil(outer * counts[rows] / threads) * threads / outer)
-        counts[rows] = max(counts[rows], min(even, lengths[rows] // OWN_ROWS))
-        tiles = math.prod(counts.values())
-        units = math.ceil(lengths[rows] / plan.cuts[rows].granule) // counts[rows]
-        if tiles % threads and tiles < plan.few_tiles * threads:
-            counts[rows] *= max(1, min(threads, units // (4 if tiles > threads else 1)))
-    return counts
 
 
 def _fetch_cycles(

@@ -13,6 +13,7 @@ from typing import Any
 
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
+from tenfuse.backends.cpu.split_stream import MOST_PARTS, Split
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import ONE, Var
 from tenfuse.expr.node import remembered
@@ -42,8 +43,8 @@ class Cut:
 class Plan:
     """`loop` runs once for each block of `streamed`, between `before` and `after`.
 
-    `cuts` has the shared axes, outermost first, and the streamed one. `divisible` is cut finer at
-    run time, to give each thread rows of its own or if the tiles would not share out evenly.
+    `cuts` has the shared axes, outermost first, and the streamed one. `count_tiles` cuts finer
+    at run time. `divisible` are the rows of the main product.
     """
 
     region: Region
@@ -57,12 +58,20 @@ class Plan:
     lengths: Mapping[Var, int]
     sections: Sections
     probing: int = 0  # how many nests of `loop` tell whether the rest of it is needed
+    split: Split | None = None
+    spilling: int = 0  # how many nests of `after` every part runs
     cuts: Mapping[Var, Cut] = field(default_factory=dict)
     divisible: Var | None = None
 
     @property
     def nests(self) -> tuple[VectorNest, ...]:
         return self.before + self.loop + self.after
+
+    def capacity(self, axis: Var) -> int | None:
+        """The most of the axis that scratch holds, if not simply all."""
+        if self.split and axis is self.split.part:
+            return MOST_PARTS
+        return self.cuts[axis].capacity if axis in self.cuts else None
 
     @property
     def skips_blocks(self) -> bool:
@@ -84,16 +93,12 @@ class Plan:
         return tuple(found)
 
     @property
-    def few_tiles(self) -> int:
-        """With fewer for each thread, uneven shares are worth cutting the rows again."""
-        return 1 if self.invariant else 8
-
-    @property
     def invariant_axes(self) -> list[Var]:
         return [x for x in self.region.shared if any(x in nest.axes for nest in self.invariant)]
 
     def is_parameter(self, access: Load) -> bool:
-        return access.buffer not in self.layouts and access.buffer not in self.region.weights
+        own = self.layouts, self.region.weights, self.split.common if self.split else ()
+        return not any(access.buffer in names for names in own)
 
     def bytes(self, access: Load, lengths: Mapping[Var, float] | None = None) -> int:
         """What the access covers over these lengths of its axes, by default their typical ones."""

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from tenfuse.backends.cpu.cost import Machine, cost
 from tenfuse.backends.cpu.plan import Plan
+from tenfuse.backends.cpu.split_stream import is_worth_splitting, split_stream
 from tenfuse.backends.cpu.tiling import choose_tiles, scratch_bytes
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.backends.cpu.vectorize import NoMicrokernel, Vectorizer
@@ -51,10 +52,10 @@ def _preference(choice: Choice) -> float:
 
 
 def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> Choice | Refusal:
-    lengths = region.lengths_at(sizes)
     refusals, choices = list[ScratchTooLarge](), list[Choice]()
     for copies in (True, False):
-        for draft in _drafts(region, lengths, setting.target, copies):
+        for draft in _drafts(region, sizes, setting.target, copies):
+            lengths = draft.lengths
             plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
             if isinstance(plan, ScratchTooLarge):
                 refusals.append(plan)
@@ -79,16 +80,15 @@ def risk(choice: Choice) -> float:
     """
     plan = choice.plan
     growing = (
-        {size for axis in layout.axes if axis not in plan.cuts for size in extent(axis).variables}
+        {size for axis in layout.axes if not plan.capacity(axis) for size in extent(axis).variables}
         for layout in plan.layouts.values()
     )
     sizes = max(map(len, growing), default=0)
     return 1 + 0.25 * (sizes**2 if choice.cost.tiles < _MANY_TILES else min(sizes, 1))
 
 
-def _drafts(
-    region: Region, lengths: Mapping[Var, int], target: Cpu, copies: bool
-) -> Iterator[Plan]:
+def _drafts(region: Region, sizes: Mapping[Var, int], target: Cpu, copies: bool) -> Iterator[Plan]:
+    lengths = region.lengths_at(sizes)
     products = [task for task in region.tasks if task.factors]
     forced: list[Var | None] = [None]
     variable = [x for x in products if not any(y.buffer in region.weights for y in x.loads)]
@@ -111,7 +111,7 @@ def _drafts(
         for lane in forced:
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies, sections.axis)
             with suppress(NoMicrokernel):
-                yield _vectorized(sections, nests, vectorizer, lengths)
+                yield _vectorized(sections, nests, vectorizer, sizes)
 
 
 def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:
@@ -123,14 +123,24 @@ def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozen
 
 
 def _vectorized(
-    sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer, lengths: Mapping[Var, int]
+    sections: Sections, nests: list[list[Nest]], vectorizer: Vectorizer, sizes: Mapping[Var, int]
 ) -> Plan:
+    lengths = vectorizer.whole_lengths
     # A running value takes its layout from the loop, not from the nest that clears it.
     running = {task.name for task in sections.loop}
     clearing = [nest for nest in nests[0] if nest.tasks[-1].name in running]
     before = [x for nest in nests[0] if nest not in clearing for x in vectorizer.vectorize(nest)]
     loop = [x for nest in nests[1] for x in vectorizer.vectorize(nest)]
-    after = [x for nest in nests[2] for x in vectorizer.vectorize(nest)]
+    split, spills, merges = None, list[VectorNest](), list[VectorNest]()
+    if not vectorizer.forced and is_worth_splitting(vectorizer.region, sections, lengths):
+        split = split_stream(vectorizer.region, sections, vectorizer.layouts)
+        lengths = {**lengths, **split.lengths(sizes)}
+        vectorizer.add(split.lengths(sizes), [task.name for task in split.merge])
+        spills, merges = (
+            [x for nest in form_nests(tasks, siblings=False) for x in vectorizer.vectorize(nest)]
+            for tasks in (split.spill, split.merge)
+        )
+    after = [*spills, *merges, *(x for nest in nests[2] for x in vectorizer.vectorize(nest))]
     before += [nest for nest in loop if _is_invariant_copy(nest, sections.axis, running)]
     loop = [nest for nest in loop if nest not in before]
     for nest in clearing:
@@ -139,7 +149,7 @@ def _vectorized(
             VectorNest.of(nest, layout.stored[-1] if layout.stored else None, cycles=(0, 1))
         )
     probes = form_nests(sections.probe, siblings=False)
-    vectorizer.kept |= {task.name for task in sections.probe}
+    vectorizer.add({}, [task.name for task in sections.probe])
     probing = [x for nest in probes for x in vectorizer.vectorize(nest)]
     loop = probing + loop
     read = {load.buffer for nest in (*before, *loop, *after) for load in nest.loads}
@@ -158,6 +168,8 @@ def _vectorized(
         lengths,
         sections,
         len(probing),
+        split,
+        len(spills),
     )
 
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenfuse.backends.cpu.vector_printer import VectorPrinter
-from tenfuse.base.dtypes import DType
-from tenfuse.expr import Op, Var, walk
+from tenfuse.base.dtypes import ALIGNMENT, DType
+from tenfuse.expr import Op, Var, round_up, walk
 from tenfuse.expr.value import Load
 from tenfuse.host.tasks import start_task, task_functions
 from tenfuse.ir import loops as ir
@@ -51,6 +51,11 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
                 printer.index(kernel.offsets[block.name]),
             )
             printer.line(f"{pointer}const {block.name} = ({pointer})(scratch + ({offset}));")
+    start = ir.THREADS * kernel.scratch_bytes
+    for block in kernel.common:
+        pointer, place = f"{printer.type_of(types[block.name])} *", printer.index(start)
+        printer.line(f"{pointer}const {block.name} = ({pointer})(launch->scratch + ({place}));")
+        start += round_up(block.size, ALIGNMENT)
     with printer.block(
         f"for (i64 {kernel.tile} = begin; {kernel.tile} < end; {kernel.tile}++)", kernel.tile
     ):

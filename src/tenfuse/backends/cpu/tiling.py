@@ -27,9 +27,7 @@ _REPEATED_SHARE = 0.04
 
 
 def scratch_bytes(plan: Plan, lengths: Mapping[Var, int], memory: str) -> int:
-    sizes = plan.scratch(
-        lambda axis: plan.cuts[axis].capacity if axis in plan.cuts else lengths[axis]
-    )
+    sizes = plan.scratch(lambda axis: plan.capacity(axis) or lengths[axis])
     return scratch_height(sizes, plan.steps, memory) if sizes else 0
 
 

@@ -149,6 +149,9 @@ class VectorPrinter(Printer):
             case ir.Across(dtype, how, combiner, inner):
                 name = f"{how}_{combiner.value}" if combiner else how
                 return f"tf_{name}_{self.type_of(dtype, True)}({self.vector(inner)})"
+            case ir.Intrinsic(_, routine, operands):
+                each = self.vector if self.is_vector(value) else self.scalar
+                return f"tf_{routine}({', '.join(map(each, operands))})"
             case _ if not self.is_vector(value):
                 return super()._compute(value)
             case Apply(_, op, operands):
@@ -158,8 +161,6 @@ class VectorPrinter(Printer):
             case Convert(dtype, inner, keep_bits):
                 types = f"{self.type_of(inner.dtype)}_{self.type_of(dtype, True)}"
                 return f"tf_{'bitcast' if keep_bits else 'cast'}_{types}({self.vector(inner)})"
-            case ir.Intrinsic(_, routine, operands):
-                return f"tf_{routine}({', '.join(map(self.vector, operands))})"
             case FromIndex(dtype, index):
                 return self._index_vector(dtype, index)
             case Load():

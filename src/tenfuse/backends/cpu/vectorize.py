@@ -61,6 +61,11 @@ class Vectorizer:
         self._copies = 0
         self._prepared: dict[object, Task] = {}  # rows that another product can take as they are
 
+    def add(self, lengths: Mapping[Var, int], kept: Sequence[str]) -> None:
+        """For tasks that the region does not have."""
+        self.lengths |= lengths
+        self.kept |= frozenset(kept)
+
     def vectorize(self, nest: Nest) -> list[VectorNest]:
         """The nest, between the copies that it needs."""
         options = [

@@ -47,8 +47,7 @@ class Frame:
         return self.spans.get(axis) or Span.whole(axis)
 
     def capacity(self, axis: Var) -> Index:
-        cut = self.plan.cuts.get(axis)
-        return constant(cut.capacity) if cut else extent(axis)
+        return constant(most) if (most := self.plan.capacity(axis)) else extent(axis)
 
     def name(self, stem: object) -> str:
         return f"{stem}_{next(self._numbers)}"

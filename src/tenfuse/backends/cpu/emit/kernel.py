@@ -7,18 +7,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from tenfuse import expr
+from tenfuse.backends.cpu.count_tiles import count_tiles
 from tenfuse.backends.cpu.emit.frame import Frame, when
 from tenfuse.backends.cpu.emit.nests import emit_nest
 from tenfuse.backends.cpu.emit.prefetch import prefetches
 from tenfuse.backends.cpu.emit.spans import piece, piece_count
-from tenfuse.backends.cpu.plan import OWN_ROWS, Plan
+from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ONE, ZERO, Index, Var, as_index
-from tenfuse.expr.value import Load, Lookup
-from tenfuse.ir.loops import THREADS, Body, Define, If, Kernel, Once, Parameter, Phase, Statement
+from tenfuse.base.dtypes import DType
+from tenfuse.expr import ONE, ZERO, Index, Size, Var, as_index
+from tenfuse.expr.value import Load, Lookup, Value, from_index
+from tenfuse.ir.loops import (
+    THREADS,
+    Body,
+    Define,
+    If,
+    Intrinsic,
+    Kernel,
+    Let,
+    Once,
+    Parameter,
+    Phase,
+    Statement,
+)
 from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import extent
 from tenfuse.kernel.hidden_blocks import may_be_positive
@@ -62,6 +75,12 @@ def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Pa
         number,
         body,
         tuple(sorted(overwrites)),
+        common=tuple(
+            Block(name, size * variant.test)
+            for variant in variants
+            if variant.plan.split
+            for name, size in variant.plan.split.common.items()
+        ),
         routines=tuple(dict.fromkeys(x for frame in frames for x in frame.routines)),
         features=frozenset(x.feature for x in routines if x and x.feature),
         notes=tuple(note for variant in variants for note in _notes(variant)),
@@ -69,74 +88,75 @@ def emit_kernel(name: str, variants: Sequence[Variant]) -> tuple[Kernel, list[Pa
     return kernel, list(packings)
 
 
-def _counts(frame: Frame) -> tuple[list[Define], dict[tuple[Var, bool], Index]]:
-    """The digits of a tile's number, outermost first. The last may cut the rows again."""
-    plan = frame.plan
-    counts = {
-        (x, False): piece_count(x, cut) for x, cut in plan.cuts.items() if x is not plan.streamed
-    }
-    if (rows := plan.divisible) is None:
-        return [], counts
-    fewest = counts[rows, False]
-    outer = expr.product(counts[x] for x in takewhile(lambda x: x[0] is not rows, counts))
-    even = expr.ceil_divide(expr.ceil_divide(outer * fewest, THREADS) * THREADS, outer)
-    setup = []
-    pieces = expr.maximum(fewest, expr.minimum(even, extent(rows) // OWN_ROWS))
-    if pieces is not fewest:
-        setup = [Define(Var(f"pieces{frame.suffix}", None), pieces)]
-        counts[rows, False] = setup[0].var.index
-    tiles = expr.product(counts.values())
-    units = expr.ceil_divide(extent(rows), plan.cuts[rows].granule) // counts[rows, False]
-    uneven = expr.less(0, tiles % THREADS) * expr.less(tiles, plan.few_tiles * THREADS)
-    most = expr.select(expr.less(THREADS, tiles), units // 4, units)
-    parts = Var(f"parts{frame.suffix}", None)
-    counts[rows, True] = parts.index
-    return [*setup, Define(parts, expr.maximum(1, uneven * expr.minimum(THREADS, most)))], counts
+def _counts(frame: Frame) -> tuple[list[Define], dict[Var, Index]]:
+    """The digits of a tile's number, outermost first."""
+    setup: list[Define] = []
+
+    def named(count: Size) -> Index:
+        if isinstance(count, int) or THREADS.variables.union(x.var for x in setup).isdisjoint(
+            count.variables
+        ):
+            return as_index(count)
+        setup.append(Define(Var(f"count{len(setup)}{frame.suffix}", None), count))
+        return setup[-1].var.index
+
+    counts, split = count_tiles(frame.plan, extent, THREADS, named), frame.plan.split
+    return setup, counts | ({split.own: extent(split.own)} if split else {})
 
 
-def _tile_body(frame: Frame, counts: dict[tuple[Var, bool], Index], rest: Index) -> Body:
-    plan, body, digits = frame.plan, list[Define](), {}
-    for position, (digit, count) in reversed(list(enumerate(counts.items()))):
-        digits[digit] = ZERO
-        if count is not ONE:
-            body.append(
-                Define(
-                    Var(frame.name(f"{digit[0]}_piece"), count), rest % count if position else rest
-                )
-            )
-            digits[digit], rest = body[-1].var.index, rest // count
+def _tile_body(frame: Frame, counts: dict[Var, Index], tile: Index) -> Body:
+    plan, body, digits, rest = frame.plan, list[Statement](), dict.fromkeys(counts, ZERO), tile
+    for position, (axis, count) in reversed(list(enumerate(counts.items()))):
+        is_part = plan.split and axis is plan.split.own
+        if count is not ONE or is_part:
+            digit = axis if is_part else Var(frame.name(f"{axis}_piece"), count)
+            body.append(Define(digit, rest % count if position else rest))
+            digits[axis], rest = digit.index, rest // count
     key = ZERO
     for axis in plan.region.shared:
-        parts = counts.get((axis, True), ONE)
-        number = digits[axis, False] * parts + digits.get((axis, True), ZERO)
-        defines, frame.spans[axis] = piece(
-            axis, plan.cuts[axis], counts[axis, False] * parts, number
-        )
-        body += defines  # type: ignore[arg-type]
+        defines, frame.spans[axis] = piece(axis, plan.cuts[axis], counts[axis], digits[axis])
+        body += defines
         if axis in plan.invariant_axes:
-            key = key * counts[axis, False] * parts + number
-    once = [Once(key, _phases(frame, plan.invariant))] if plan.invariant else []
-    before = _phases(frame, [nest for nest in plan.before if nest not in plan.invariant])
-    loop: Body = ()
-    if axis_streamed := plan.streamed:
-        cut = plan.cuts[axis_streamed]
-        count = piece_count(axis_streamed, cut)
+            key = key * counts[axis] + digits[axis]
+    body += [Once(key, _phases(frame, plan.invariant))] if plan.invariant else []
+    body += _phases(frame, [nest for nest in plan.before if nest not in plan.invariant])
+    body += _blocks(frame, plan.streamed) if plan.streamed else ()
+    if not plan.split:
+        return (*body, *_phases(frame, plan.after))
+    parts, is_last = extent(plan.split.own), frame.local("is_last", DType.INT64, False)
+    arrival = Intrinsic(DType.INT64, "is_last", (from_index(tile // parts), from_index(parts)))
+    body += [*_phases(frame, plan.after[: plan.spilling]), Let(is_last, arrival)]
+    return (*body, If(_holds(is_last), _phases(frame, plan.after[plan.spilling :])))
 
-        def block(number: Index) -> Body:
-            defines, frame.spans[axis_streamed] = piece(axis_streamed, cut, count, number)
-            ranges = {x: (frame.span(x).start, frame.span(x).length) for x in plan.lengths}
-            visible = expr.product(may_be_positive(bound, ranges) for bound in plan.sections.bounds)
-            return defines + when(visible, lambda: _unless_hidden(frame))
 
-        loop = frame.loop("block", count, block)
-    return (*body, *once, *before, *loop, *_phases(frame, plan.after))
+def _blocks(frame: Frame, axis: Var) -> Body:
+    """Of the whole axis, or of the tile's part."""
+    plan, cut = frame.plan, frame.plan.cuts[axis]
+    count = each = piece_count(axis, cut)
+    first, setup = ZERO, tuple[Statement, ...]()
+    if plan.split:
+        parts, each = extent(plan.split.own), Var(frame.name("blocks"), None).index
+        assert each.variable
+        setup = (Define(each.variable, expr.ceil_divide(count, parts)),)
+        first, count = plan.split.own.index * each, each * parts
+
+    def block(number: Index) -> Body:
+        defines, frame.spans[axis] = piece(axis, cut, count, first + number)
+        ranges = {x: (frame.span(x).start, frame.span(x).length) for x in plan.lengths}
+        visible = expr.product(may_be_positive(bound, ranges) for bound in plan.sections.bounds)
+        return defines + when(visible, lambda: _unless_hidden(frame))
+
+    return setup + frame.loop("block", each, block)
+
+
+def _holds(flag: Value) -> Index:
+    return expr.less(0, Lookup(flag, expr.constant(2)).index)
 
 
 def _unless_hidden(frame: Frame) -> Body:
     plan, visible = frame.plan, ONE
     for task in plan.sections.probe[-1:]:
-        answer = Load(task.body.dtype, task.name + frame.suffix, (ZERO,), ONE)
-        visible = expr.less(0, Lookup(answer, expr.constant(2)).index)
+        visible = _holds(Load(task.body.dtype, task.name + frame.suffix, (ZERO,), ONE))
     looking = _phases(frame, plan.loop[: plan.probing])
     return looking + when(visible, lambda: _phases(frame, plan.loop[plan.probing :]))
 
@@ -165,6 +185,8 @@ def _notes(variant: Variant) -> list[str]:
     notes += sorted({x.microkernel.note for x in plan.nests if x.microkernel} - {""})
     if plan.streamed:
         notes.append(f"streams blocks of {plan.cuts[plan.streamed].capacity}")
+    if plan.split:
+        notes.append("splits the stream among tiles")
     if plan.skips_blocks:
         notes.append("skips hidden blocks")
     return notes if variant.test is ONE else [f"for few rows: {', '.join(notes)}"]

@@ -19,7 +19,7 @@ from tenfuse import expr
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Dim
-from tenfuse.frontends.builder import Builder, DimSpec, Tensor
+from tenfuse.frontends.builder import Builder, DimSpec
 from tenfuse.frontends.given import (
     given_constant,
     given_dims,
@@ -27,9 +27,10 @@ from tenfuse.frontends.given import (
     require_dicts,
     require_names,
 )
-from tenfuse.frontends.torch.sizes import SYMBOLIC, free_dim
+from tenfuse.frontends.torch.exported_control import ProgramTranslator, Refused
+from tenfuse.frontends.torch.sizes import free_dim
 from tenfuse.frontends.torch.tensors import dtype_of, example, require_plain, to_array
-from tenfuse.frontends.torch.translate import Translator, decompositions, is_number, value_of
+from tenfuse.frontends.torch.translate import Translator, decompositions, value_of
 from tenfuse.ir.graph import Graph
 
 _USE_THE_BACKEND = "torch.compile(module, backend='tenfuse') runs it in eager and compiles the rest"
@@ -76,7 +77,10 @@ class ExportedRecipe:
     def __call__(
         self, general: bool, fixed: Mapping[str, Sequence[int]], values: Mapping[str, Array]
     ) -> Graph:
-        translator, constants = Translator(Builder(general=general)), {**self._constants, **values}
+        translator, constants = (
+            ProgramTranslator(Builder(general=general)),
+            {**self._constants, **values},
+        )
         for name, node in self._inputs.items():
             value = value_of(node)
             given = constants[name].shape if name in constants else fixed.get(name)
@@ -91,19 +95,11 @@ class ExportedRecipe:
         translator.bind()
         self._check_ranges(translator)
         results = self._results()
-        needed = _ancestors([x for x in results.values() if isinstance(x, Node)])
-        for node in self._graph.nodes:
-            try:
-                if node.target is torch.ops.aten._assert_scalar.default:
-                    if isinstance(test := node.args[0], Node):
-                        message = "the sizes break a condition that torch.export recorded"
-                        translator.builder.require(translator.sizes.of(value_of(test)), message)
-                elif node in needed and node.op == "call_function" and not is_number(node):
-                    translator.translate(node)
-            except UnsupportedError as error:
-                problem = f"{node.target} {node.name!r} cannot be compiled: {error}"
-                raise UnsupportedError(f"{problem}. {_USE_THE_BACKEND}") from None
-        return translator.builder.finish({n: _tensor(translator, x) for n, x in results.items()})
+        try:
+            tensors = translator.results(self._graph, list(results.values()))
+        except Refused as error:
+            raise UnsupportedError(f"{error}. {_USE_THE_BACKEND}") from None
+        return translator.builder.finish(dict(zip(results, tensors, strict=True)))
 
     def _dims(
         self, name: str, sizes: Sequence[Any], given: Sequence[DimSpec] | None
@@ -160,23 +156,3 @@ def _named(dim: DimSpec, usual: int | None) -> DimSpec:
         return dim
     dim = dim if isinstance(dim, Dim) else Dim(dim or "")
     return replace(dim, typical=dim.typical or min(usual or 1, dim.max or usual or 1))
-
-
-def _ancestors(nodes: Sequence[Node]) -> set[Node]:
-    found, stack = set(nodes), list(nodes)
-    while stack:
-        fresh = {x for x in stack.pop().all_input_nodes if x not in found and not is_number(x)}
-        found |= fresh
-        stack += fresh
-    return found
-
-
-def _tensor(translator: Translator, result: Any) -> Tensor:
-    if isinstance(result, Node) and not is_number(result):
-        return translator.values[result]  # type: ignore[no-any-return]
-    number = value_of(result) if isinstance(result, Node) else result
-    if isinstance(number, SYMBOLIC):
-        return translator.sizes.scalar(number)
-    if not isinstance(number, int | float):
-        raise UnsupportedError(f"the program returns {number!r}. Return only tensors and numbers")
-    return translator.builder.constant(number)

@@ -20,7 +20,7 @@ from tenfuse.api.onnx_source import OnnxSource
 from tenfuse.api.session.exceptions import failure, refusal
 from tenfuse.api.session.metadata import interface_of
 from tenfuse.api.session.options import entry, overrides
-from tenfuse.api.session.values import DTYPES, unwrapped
+from tenfuse.api.session.values import element_of, unwrapped
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ModelError
 from tenfuse.runtime.archive import MAGIC, is_archive
@@ -125,13 +125,13 @@ class Program:
         }
         dims = self.shapes.get(port.name, port.shape) or ()
         shape = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in dims]
-        return np.zeros(shape, DTYPES.get(port.type))
+        return np.zeros(shape, element_of(port.type))
 
     def _other(self, given: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
         if self.source is None:
             fixed = min(given.keys() - self.ranks.keys())
             raise InputError(f"{fixed!r} is a constant of the saved model, and cannot be fed")
-        plain = {x.name for x in self.interface.inputs if x.type in DTYPES}
+        plain = {x.name for x in self.interface.inputs if x.type.startswith("tensor")}
         flat: dict[str, Any] = {}
         for name, value in given.items():
             items = enumerate(value) if isinstance(value, list) else [(None, value)]
@@ -188,10 +188,9 @@ class Program:
 
 def _as_declared(value: Any, port: Declared) -> Any:
     """A list takes on the declared type, and a scalar may have any shape of one element."""
-    kind = port.type.removeprefix("optional(")
-    dtype = DTYPES.get(kind.removeprefix("seq(").partition(")")[0] + ")")
+    dtype = element_of(port.type)
     try:
-        if kind.startswith("seq("):
+        if "seq(" in port.type:
             return [
                 np.asarray(x, dtype if isinstance(x, list) else None) for x in map(unwrapped, value)
             ]

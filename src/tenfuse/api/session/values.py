@@ -13,26 +13,23 @@ import numpy as np
 from tenfuse.api.session.exceptions import refusal
 from tenfuse.base.dtypes import Array, DType
 
-# ONNX's number and name for each element type.
-_ELEMENTS: list[tuple[int, str, np.dtype[Any]]] = [
-    (1, "float", np.dtype(np.float32)),
-    *((n, name, np.dtype(name)) for n, name in enumerate(("uint8", "int8", "uint16", "int16"), 2)),
-    (6, "int32", np.dtype(np.int32)),
-    (7, "int64", np.dtype(np.int64)),
-    (8, "string", np.dtype(object)),
-    (9, "bool", np.dtype(bool)),
-    (10, "float16", np.dtype(np.float16)),
-    (11, "double", np.dtype(np.float64)),
-    (12, "uint32", np.dtype(np.uint32)),
-    (13, "uint64", np.dtype(np.uint64)),
-    (16, "bfloat16", DType.BFLOAT16.numpy),
-]
-_NUMBERED = {number: dtype for number, _, dtype in _ELEMENTS}
-DTYPES = {f"tensor({name})": dtype for _, name, dtype in _ELEMENTS}
+# ONNX's element types by number. But for these three, NumPy has the same names.
+_ELEMENTS = "float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64"
+_NUMBERED = dict(enumerate(_ELEMENTS.split(), 1)) | {16: "bfloat16"}
+_IN_NUMPY = {"float": "float32", "double": "float64", "string": "object"}
+_IN_ONNX = {own: name for name, own in _IN_NUMPY.items()}
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    return next((name for name, own in DTYPES.items() if own == dtype), f"tensor({dtype})")
+    return f"tensor({_IN_ONNX.get(dtype.name, dtype.name)})"
+
+
+def element_of(spelled: str) -> np.dtype[Any] | None:
+    """Of a type such as `seq(tensor(float))`."""
+    name = spelled.rpartition("(")[2].rstrip(")")
+    if name == "bfloat16":  # whose package is imported only if it is needed
+        return DType.BFLOAT16.numpy
+    return np.dtype(_IN_NUMPY.get(name, name)) if name in _NUMBERED.values() else None
 
 
 class OrtValue:
@@ -89,7 +86,7 @@ class OrtValue:
         return type_name(self.numpy().dtype)
 
     def element_type(self) -> int:
-        return next(number for number, dtype in _NUMBERED.items() if dtype == self.numpy().dtype)
+        return next(n for n, name in _NUMBERED.items() if f"tensor({name})" in self.data_type())
 
     def data_ptr(self) -> int:
         return self.numpy().ctypes.data
@@ -215,9 +212,9 @@ class TypeHelper:
 
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> type:
-        if ort_type not in DTYPES:
+        if (dtype := element_of(ort_type)) is None:
             raise refusal(f"{ort_type} has no NumPy type", "ValueError")
-        return DTYPES[ort_type].type
+        return dtype.type
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:
@@ -235,7 +232,8 @@ class TypeHelper:
 def _dtype(element_type: Any) -> np.dtype[Any]:
     """From NumPy's type or ONNX's number."""
     try:
-        return _NUMBERED[element_type] if isinstance(element_type, int) else np.dtype(element_type)
+        is_number = isinstance(element_type, int)
+        return np.dtype(element_of(_NUMBERED[element_type]) if is_number else element_type)
     except (KeyError, TypeError) as error:
         raise refusal(f"{element_type!r} is no element type", "RuntimeError") from error
 

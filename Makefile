@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# optimum pins an older transformers, so onnxruntime's callers have an environment of their own.
+CALLERS := $(VENV)/callers
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest -n 2
 
@@ -10,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest -n 2
 override MODEL := $(value MODEL)
 export MODEL
 
-.PHONY: demo test test-slow test-models test-gpu test-card fuzz lint bench bench-gpu
+.PHONY: demo test test-slow test-models test-callers test-gpu test-card fuzz lint bench bench-callers bench-gpu
 .NOTPARALLEL:
 
 # make demo MODEL=path/to/model.onnx
@@ -26,6 +28,9 @@ test-slow: $(VENV)/.test $(VENV)/.browser
 
 test-models: $(VENV)/.test $(VENV)/.bench $(VENV)/.libraries
 	$(PYTEST) -m "models and not gpu"
+
+test-callers: $(CALLERS)/.installed
+	$(CALLERS)/bin/python -m pytest -n 2 --dist loadgroup tests/callers
 
 # Needs an OpenCL driver, oclgrind, chromium and a C++ compiler. CUDA runs on a mock driver.
 test-gpu: $(VENV)/.test $(VENV)/.browser $(VENV)/.bench $(VENV)/.cuda $(VENV)/.opencl
@@ -50,6 +55,10 @@ lint: $(VENV)/.test $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(or $(ARGS),speed)
 
+# make bench-callers ARGS="forests boosted"
+bench-callers: $(CALLERS)/.installed
+	$(CALLERS)/bin/python -m benchmarks.$(or $(ARGS),libraries)
+
 # On an NVIDIA card: make bench-gpu ARGS="masked_softmax psum"
 bench-gpu: $(VENV)/.bench $(VENV)/.cuda
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
@@ -68,4 +77,10 @@ $(VENV)/.bench: $(VENV)/.base
 	$(INSTALL) torch==2.13.0
 	$(INSTALL) --editable ".[bench]"
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+$(CALLERS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(CALLERS)
+	$(CALLERS)/bin/python -m pip install --quiet --no-compile torch==2.13.0
+	$(CALLERS)/bin/python -m pip install --quiet --no-compile --editable ".[callers]"
 	touch $@

@@ -31,7 +31,9 @@ EXPORTS = {
 _EXPORT = """
 import sys
 from optimum.exporters.onnx import main_export
-main_export(sys.argv[1], sys.argv[3], sys.argv[2], do_validation=False)
+model, task, folder = sys.argv[1:]
+merged = "speech" in task
+main_export(model, folder, task, do_validation=False, no_post_process=not merged)
 """
 PROMPTS = [
     "Explain to a child, in a few plain sentences, why the sky is blue in the day and red at dusk.",
@@ -64,6 +66,9 @@ class Caller:
 
             tenfuse.replace_onnxruntime()
         self._uses = CALLERS[name](folder, tokens)
+
+    def engine(self) -> str:
+        return sys.modules["onnxruntime"].InferenceSession.__module__.partition(".")[0]
 
     def uses(self) -> list[str]:
         return list(self._uses)
@@ -129,12 +134,13 @@ def _generations(model: Any, encode: Callable[..., Any], inputs: list[Any], toke
         limits = {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False}
         return model.generate(**encode(inputs[:count]), **limits, **options)
 
-    return {
+    uses = {
         "greedy": partial(generate, 1),
         "padded batch of 3": partial(generate, 3),
         "3 beams": partial(generate, 1, num_beams=3),
-        "greedy, bound": partial(generate, 1, bound=True),
     }
+    binds = model.config.model_type != "t5"
+    return uses | ({"greedy, with IOBinding": partial(generate, 1, bound=True)} if binds else {})
 
 
 def _onnx_asr(folder: Path, _: int) -> Uses:
@@ -154,7 +160,8 @@ CALLERS: dict[str, Callable[..., Uses]] = {
     "fastembed": _fastembed,
     "sentence-transformers": _sentence_transformers,
     "smollm2": partial(_text_model, "ORTModelForCausalLM", "left"),
-    # optimum feeds the merged decoder a first cache of the wrong width, which neither engine takes.
+    # optimum takes this model's heads for wider than they are. So with either engine it can use
+    # neither the merged decoder nor an IOBinding.
     "flan-t5": partial(_text_model, "ORTModelForSeq2SeqLM", "right", use_merged=False),
     "whisper": _whisper,
     "onnx-asr": _onnx_asr,

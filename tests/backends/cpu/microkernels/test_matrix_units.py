@@ -18,6 +18,7 @@ from tenfuse.frontends.composites.activations import relu
 from tenfuse.frontends.composites.convolution import Slide, convolve
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.normalization import softmax
+from tenfuse.frontends.composites.quantization import packed_matrix
 from tenfuse.frontends.primitives import cast, contract
 from tenfuse.ir.evaluate import evaluate
 from tenfuse.runtime.executable import Executable, Resources
@@ -228,3 +229,27 @@ def test_the_real_instructions_assemble(compiler, monkeypatch):
             program.compiled.artifact.code()
             and least_target(program.target, kernel.features).name == name
         )
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bits", "block", "has_zeros"), [(4, 32, False), (2, 16, True), (8, 128, True)]
+)
+def test_quantized_weights_give_the_same_bits_on_the_tiles(amx, bits, block, has_zeros):
+    random, blocks = np.random.default_rng(0), -(-600 // block)
+    stored = random.integers(0, 256, (70, blocks * block * bits // 8), np.uint8)
+    parts = stored, normal(70, blocks), normal(70, blocks, seed=1) if has_zeros else None
+
+    def layer(x):
+        constants = (None if each is None else x.builder.constant(each) for each in parts)
+        return contract(x, "mk", packed_matrix(*constants, bits, block, 600, True), "nk", "mn")
+
+    program, x = amx.program(layer, ("m", 600)), normal(101, 600)
+    assert program.part.loops.kernels[0].features == {"amx_int8"}
+    run = amx.runner(program)
+    np.testing.assert_array_equal(
+        run(x)[0], np.concatenate([run(x[n : n + 7])[0] for n in range(0, 101, 7)])
+    )
+    expected = evaluate(program.graph, {"x0": x})["y0"]
+    np.testing.assert_allclose(run(x)[0], expected, 0, 1e-2 * abs(expected).max())

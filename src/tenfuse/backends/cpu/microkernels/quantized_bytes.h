@@ -1,6 +1,6 @@
 /* Rows in int8 times a quantized matrix: `quantized_bytes.py` has the method. */
 #define TF_ROWS (TF_LANES == 16 ? 6 : 3)
-#define TF_AHEAD 3072 /* bytes, for a single row, which takes weights as fast as they come */
+#define TF_NEAR_BYTES (28 << 10) /* of a panel that can wait in the first-level cache */
 
 typedef struct { i64 scales, sums, bytes; } tf_record;
 
@@ -66,62 +66,108 @@ TF_INLINE i32v tf_add_fields(i32v halves, i32v fields, i32v bytes) {
 }
 #endif
 
-/* Vectors from `first` on, `vectors` of them. */
-TF_INLINE void tf_tile(const int rows, const int first, const int vectors, f32 *results, const u8 *x, tf_record at,
-                       const tf_panel *panel, tf_ahead *ahead) {
+TF_INLINE i32v tf_fields(u32r word, int n) { return (i32r)(word >> n * TF_BITS & 0x01010101u * ((1 << TF_BITS) - 1)); }
+TF_INLINE i32v tf_first_dot(const u8 *x, tf_record at, i64 block) {
+  return tf_splat_i32v(TF_ZEROS == TF_NONE ? ((const i32 *)(x + at.sums))[block] : 0);
+}
+TF_INLINE f32v tf_add_block(f32v total, i32v dot, const u8 *x, tf_record at, i64 block, f32v scales, f32v zeros) {
+  f32v real = __builtin_convertvector(dot, f32r);
+  if (TF_ZEROS != TF_NONE) real = tf_fma_f32v(zeros, tf_splat_f32v(((const f32 *)(x + at.sums))[block]), real);
+  return tf_fma_f32v(real, scales * ((const f32 *)(x + at.scales))[block], total);
+}
+
+/* Without `ahead`, each group fetches the line that it will need of the panel at `next`. */
+TF_INLINE void tf_tile(const int rows, f32 *results, const u8 *x, tf_record at, const tf_panel *panel, tf_ahead *ahead, i64 next) {
   f32v totals[TF_ROWS][TF_VECTORS];
-  TF_EACH(r, rows) TF_EACH(v, vectors) totals[r][v] = (f32v){0};
+  TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) totals[r][v] = (f32v){0};
   for (i64 block = 0; block < panel->blocks; block++) {
     i32v dots[TF_ROWS][TF_VECTORS], halves[TF_ROWS][TF_VECTORS];
     if (ahead) tf_fetch_ahead(ahead);
-    else tf_prefetch(panel->scales[first] + block * 16 * TF_BYTES_OF(TF_SCALES) + TF_AHEAD + panel->blocks * TF_WORDS * 64);
-    TF_EACH(r, rows) TF_EACH(v, vectors) {
-      dots[r][v] = tf_splat_i32v(TF_ZEROS == TF_NONE ? ((const i32 *)(x + r * at.bytes + at.sums))[block] : 0);
-      halves[r][v] = (i32v){0};
-    }
+    else TF_EACH(g, TF_WIDTH / 16)
+      __builtin_prefetch(panel->scales[g * 16 / TF_LANES] + block * 16 * (TF_BYTES_OF(TF_SCALES) + TF_BYTES_OF(TF_ZEROS)) + next);
+    TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) dots[r][v] = tf_first_dot(x + r * at.bytes, at, block), halves[r][v] = (i32v){0};
     _Pragma("GCC unroll 8") for (int w = 0; w < TF_WORDS; w++) {
       u32r words[TF_VECTORS];
-      TF_EACH(v, vectors) words[v] = tf_word(panel, first + v, block * TF_WORDS + w);
-      if (!ahead) tf_prefetch(panel->words[first] + (block * TF_WORDS + w) * 64 + TF_AHEAD);
+      TF_EACH(v, TF_VECTORS) words[v] = tf_word(panel, v, block * TF_WORDS + w);
+      if (!ahead) TF_EACH(g, TF_WIDTH / 16) __builtin_prefetch(panel->words[g * 16 / TF_LANES] + (block * TF_WORDS + w) * 64 + next);
       TF_EACH(n, TF_FIELDS) TF_EACH(r, rows) {
         const i32v bytes = tf_splat_i32v(TF_AT(i32, x + r * at.bytes + block * TF_BLOCK + (w * TF_FIELDS + n) * 4));
-        TF_EACH(v, vectors) {
-          const i32v fields = (i32r)(words[v] >> n * TF_BITS & 0x01010101u * ((1 << TF_BITS) - 1));
+        TF_EACH(v, TF_VECTORS) {
 #ifdef TF_IN_HALVES
-          halves[r][v] = tf_add_fields(halves[r][v], fields, bytes);
+          halves[r][v] = tf_add_fields(halves[r][v], tf_fields(words[v], n), bytes);
           if (n == TF_FIELDS - 1 && ((w + 1) % TF_BITS == 0 || w == TF_WORDS - 1))
             dots[r][v] += tf_dot_pairs(halves[r][v], tf_splat_i32v(0x10001)), halves[r][v] = (i32v){0};
 #else
-          dots[r][v] = tf_add_fields(dots[r][v], fields, bytes);
+          dots[r][v] = tf_add_fields(dots[r][v], tf_fields(words[v], n), bytes);
 #endif
         }
       }
     }
-    TF_EACH(v, vectors) {
-      const f32v scales = tf_of_block(TF_SCALES, panel->scales[first + v], block);
-      const f32v zeros = tf_of_block(TF_ZEROS, panel->zeros[first + v], block);
-      TF_EACH(r, rows) {
-        const f32 *const facts = (const f32 *)(x + r * at.bytes) + block;
-        f32v dot = __builtin_convertvector(dots[r][v], f32r);
-        if (TF_ZEROS != TF_NONE) dot = tf_fma_f32v(zeros, tf_splat_f32v(facts[at.sums / 4]), dot);
-        totals[r][v] = tf_fma_f32v(dot, scales * facts[at.scales / 4], totals[r][v]);
+    TF_EACH(v, TF_VECTORS) {
+      const f32v scales = tf_of_block(TF_SCALES, panel->scales[v], block), zeros = tf_of_block(TF_ZEROS, panel->zeros[v], block);
+      TF_EACH(r, rows) totals[r][v] = tf_add_block(totals[r][v], dots[r][v], x + r * at.bytes, at, block, scales, zeros);
+    }
+  }
+  TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) tf_store_f32v(results + r * TF_WIDTH + v * TF_LANES, totals[r][v]);
+}
+
+#if TF_TILES
+/* The dots of 16 rows at a time on Intel's tiles, for a piece of the depth that is unpacked once.
+ * They are exact, so the results are those of `tf_tile`, bit for bit. */
+#define TF_STEP (TF_BLOCK % 64 ? TF_BLOCK % 32 ? 16 : 32 : 64)
+#define TF_PIECE (TF_BLOCK < 256 ? 256 / TF_BLOCK : 1) /* blocks */
+
+static void tf_on_tiles(f32 *results, const u8 *records, i64 rows, tf_record at, const tf_panel *panel, const u8 *next) {
+  i32v bytes[TF_PIECE * TF_BLOCK / 4][TF_VECTORS], dots[TF_PIECE][16][TF_VECTORS];
+  tf_ahead ahead = tf_plan_ahead(next, TF_WORDS * 128 + 128, rows / 16);
+  tf_shape_tiles(TF_STEP);
+  for (i64 first = 0; first < panel->blocks; first += TF_PIECE) {
+    const i64 count = tf_imin(TF_PIECE, panel->blocks - first);
+    for (i64 w = 0; w < count * TF_WORDS; w++)
+      TF_EACH(v, TF_VECTORS) TF_EACH(n, TF_FIELDS) bytes[w * TF_FIELDS + n][v] = tf_fields(tf_word(panel, v, first * TF_WORDS + w), n);
+    for (i64 row = 0; row < rows; row += 16) {
+      const u8 *const x = records + row * at.bytes;
+      for (i64 block = 0; block < count; block++) {
+        tf_fetch_ahead(&ahead);
+        TF_ZERO_TILE(0);
+        TF_ZERO_TILE(1);
+        for (i64 k = block * TF_BLOCK; k < (block + 1) * TF_BLOCK; k += TF_STEP) {
+          TF_LOAD_TILE(4, x + first * TF_BLOCK + k, at.bytes);
+          TF_LOAD_TILE(6, bytes[k / 4], 128);
+          TF_LOAD_TILE(7, (u8 *)bytes[k / 4] + 64, 128);
+          TF_TILE_PRODUCT(tdpbsud, 0, 4, 6);
+          TF_TILE_PRODUCT(tdpbsud, 1, 4, 7);
+        }
+        TF_STORE_TILE(0, dots[block], 128);
+        TF_STORE_TILE(1, (u8 *)dots[block] + 64, 128);
+      }
+      TF_EACH(v, TF_VECTORS) {
+        f32v totals[16];
+        TF_EACH(r, 16) totals[r] = first ? tf_load_f32v(results + (row + r) * 32 + v * TF_LANES) : (f32v){0};
+        for (i64 block = first; block < first + count; block++) {
+          const f32v scales = tf_of_block(TF_SCALES, panel->scales[v], block), zeros = tf_of_block(TF_ZEROS, panel->zeros[v], block);
+          TF_EACH(r, 16) {
+            const i32v dot = dots[block - first][r][v] + tf_first_dot(x + r * at.bytes, at, block);
+            totals[r] = tf_add_block(totals[r], dot, x + r * at.bytes, at, block, scales, zeros);
+          }
+        }
+        TF_EACH(r, 16) tf_store_f32v(results + (row + r) * 32 + v * TF_LANES, totals[r]);
       }
     }
   }
-  TF_EACH(r, rows) TF_EACH(v, vectors) tf_store_f32v(results + r * TF_WIDTH + (first + v) * TF_LANES, totals[r][v]);
 }
+#endif
 
-TF_SHARED void $_multiply(void *tile, const void *records, i64 rows, const void *start, i64 columns, i64 depth) {
+TF_SHARED void $_multiply(void *results, const void *records, i64 rows, const void *start, i64 columns, i64 depth) {
   const tf_panel panel = tf_find_panel(start, columns, depth);
   const tf_record at = tf_find_record(panel.blocks);
-  if (rows == 1) { /* group by group, so that the weights are one stream */
-    TF_EACH(group, TF_WIDTH / 16)
-      if (group * 16 < columns) tf_tile(1, group * 16 / TF_LANES, 16 / TF_LANES, tile, records, at, &panel, 0);
-    return;
-  }
   const i64 panel_bytes = (panel.words[0] - (const u8 *)start + panel.blocks * TF_WORDS * 64) * (TF_WIDTH / 16);
+  if (rows == 1 && panel_bytes <= TF_NEAR_BYTES) return tf_tile(1, results, records, at, &panel, 0, panel_bytes);
   tf_ahead ahead = tf_plan_ahead((const u8 *)start + panel_bytes, panel_bytes / panel.blocks, (rows + TF_ROWS - 1) / TF_ROWS);
-  for (i64 r = 0; r < rows; r += TF_ROWS)
-    TF_FOR_ROWS(rows - r, TF_ROWS, tf_tile, 0, TF_VECTORS, (f32 *)tile + r * TF_WIDTH, (const u8 *)records + r * at.bytes, at,
-                &panel, &ahead)
+  i64 r = 0;
+#if TF_TILES
+  if ((r = rows & -16)) tf_on_tiles(results, records, r, at, &panel, ahead.at);
+#endif
+  for (; r < rows; r += TF_ROWS)
+    TF_FOR_ROWS(rows - r, TF_ROWS, tf_tile, (f32 *)results + r * TF_WIDTH, (const u8 *)records + r * at.bytes, at, &panel, &ahead, 0)
 }

@@ -3,6 +3,7 @@
     total[r][v] += (dot(bytes[r][block], fields[block][v]) - zero[v] * sum[r]) * scale[r] * scale[v]
 
 Each block of a row is scaled so that its largest element is 127. The sum over a block is exact.
+With AMX, rows take their dots from the tiles, 16 at a time.
 """
 
 from __future__ import annotations
@@ -24,7 +25,15 @@ class QuantizedBytes(QuantizedFloats):
 
     @property
     def headers(self) -> tuple[str, ...]:
-        return "quantized.h", "quantized_bytes.h"
+        return "quantized.h", *["tiles.h"] * bool(self.feature), "quantized_bytes.h"
+
+    @property
+    def feature(self) -> str | None:
+        return "amx_int8" if "amx_int8" in self.cpu.features else None
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        return super().parameters | {"TF_TILES": int(bool(self.feature))}
 
     @property
     def note(self) -> str:
@@ -32,6 +41,8 @@ class QuantizedBytes(QuantizedFloats):
 
     def tile(self, needed: int) -> tuple[int, int]:
         """A total is a float and an integer."""
+        if self.feature:
+            return 16 * 32 // self.cpu.lanes, 32 // self.cpu.lanes
         return self.cpu.registers * 3 // 8, max(2, GROUP // self.cpu.lanes)
 
     def cycles(self, plain: float) -> float:

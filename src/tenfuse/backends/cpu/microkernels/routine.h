@@ -34,7 +34,7 @@ TF_INLINE f32v tf_load_below(const f32 *row, i64 k, i64 end) {
 typedef struct { const u8 *at; i64 lines, pace; } tf_ahead;
 
 TF_INLINE tf_ahead tf_plan_ahead(const void *from, i64 step_bytes, i64 row_blocks) {
-  const i64 share = (step_bytes + row_blocks - 1) / row_blocks, lines = (share + 63) / 64;
+  const i64 share = (step_bytes + row_blocks - 1) / tf_imax(row_blocks, 1), lines = (share + 63) / 64;
   return (tf_ahead){from, lines, (share + lines - 1) / lines};
 }
 TF_INLINE void tf_fetch_ahead(tf_ahead *ahead) {

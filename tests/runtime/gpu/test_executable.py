@@ -54,6 +54,13 @@ def test_results_are_the_callers_and_out_is_filled(target):
     assert_array_equal(strided, -TABLE[[3, 3]])
 
 
+def test_a_numpy_array_may_be_an_input_and_the_output(target):
+    text = "(float[70, 70] x) => (float[] y) { y = Transpose(x) }"
+    x, expected = floats(70, 70).copy(), floats(70, 70).T.copy()
+    tenfuse.compile(parse(text), target=target).run({"x": x}, {"y": x})
+    assert_array_equal(x, expected)
+
+
 def test_arrays_on_the_device_are_inputs_and_outputs(target):
     model, here = lookups(target), np.zeros_like(EXPECTED)
     feeds = {name: to_device(x, kind=target) for name, x in FEEDS.items()}

@@ -1,11 +1,11 @@
 """A CUDA device. Its kernels are built by NVRTC, which needs no device.
 
-queue_for([a torch tensor])   ->   torch's current stream;   for NumPy arrays, the default stream
+borrow({"x": a torch tensor})   ->   torch's current stream, and a view of the tensor
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from ctypes import PyDLL
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +23,6 @@ from tenfuse.runtime.gpu.arrays import DeviceArray
 from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, Context, CudaQueue
 from tenfuse.runtime.gpu.cuda_launcher import CudaLauncher
 from tenfuse.runtime.gpu.device import PACKAGES, Device, Limits, NoDevice
-from tenfuse.runtime.gpu.queue import Queue
 from tenfuse.system.target import KIB
 
 _UNUSED = 177  # the warning that each of the prelude's functions would draw
@@ -78,10 +77,13 @@ class CudaDevice(Device):
         return replace(code, architecture=architecture, binary=bytes(binary))
 
     @cached_property
+    def _context(self) -> Context:
+        """It takes much of the device's memory, so compiling makes none."""
+        return Context(self.name, driver.CUdevice(self.number), self._has_pools)
+
+    @cached_property
     def queue(self) -> CudaQueue:
-        """A context takes much of the device's memory, so compiling makes none."""
-        context = Context(self.name, driver.CUdevice(self.number), self._has_pools)
-        return self._queues.setdefault(DEFAULT_STREAM, CudaQueue(context, DEFAULT_STREAM))
+        return self._add_queue(DEFAULT_STREAM)
 
     def load(self, code: DeviceCode, library: PyDLL) -> CudaLauncher:
         code = self.built(code, self.limits.architecture)
@@ -94,33 +96,33 @@ class CudaDevice(Device):
         known = isinstance(value, DeviceArray) or getattr(value, "is_cuda", None) is True
         return known or is_on_cuda(value)
 
-    def queue_for(self, arrays: Sequence[Any]) -> CudaQueue:
-        """The stream that a library names, or else that of an earlier result."""
-        stream, queue = None, self.queue
-        for array in arrays:
+    def borrow(self, arrays: Mapping[str, Any]) -> tuple[CudaQueue, dict[int, DeviceArray]]:
+        """On the stream that a library names, or else on that of an earlier result."""
+        own, named, borrowed = list[Any](), dict[type, int | None](), {}
+        for what, array in arrays.items():
             if isinstance(array, DeviceArray):
-                if isinstance(array.queue, CudaQueue) and array.queue.context is queue.context:
-                    stream = stream or array.queue.number
-            elif named := cuda_dlpack.work_stream(array, self.number):
-                stream = named
-                break
-        if stream in (None, DEFAULT_STREAM):
-            return queue
+                own.append(self.check_own(array, what))
+            elif (kind := type(array)) not in named:
+                named[kind] = cuda_dlpack.work_stream(kind, self.number)
+        stream = next(filter(None, named.values()), own[0].number if own else DEFAULT_STREAM)
+        queue = self._queues.get(stream) or self._add_queue(stream)
         with queue:
-            captured = queue.checked(driver.cuStreamIsCapturing(stream))
-        if captured:
-            raise UnsupportedError(
-                "a model cannot be called while its stream is captured into a CUDA graph, since "
-                "its workspace may move. Call it outside the capture: it replays graphs of its own"
-            )
-        return self._queues.get(stream) or self._queues.setdefault(
-            stream, CudaQueue(queue.context, stream)
-        )
+            if stream != DEFAULT_STREAM and queue.checked(driver.cuStreamIsCapturing(stream)):
+                raise UnsupportedError(
+                    "a model cannot be called while its stream is captured into a CUDA graph, "
+                    "since its workspace may move. Call it outside: it replays graphs of its own"
+                )
+            for other in own:
+                queue.follow(other)
+            for what, array in arrays.items():
+                if (kind := type(array)) in named:
+                    borrowed[id(array)] = cuda_dlpack.view(
+                        array, queue, named[kind] == stream, what
+                    )
+        return queue, borrowed
 
-    def borrow(self, array: Any, queue: Queue, what: str) -> DeviceArray:
-        if isinstance(array, DeviceArray) or not isinstance(queue, CudaQueue):
-            return super().borrow(array, queue, what)
-        return cuda_dlpack.borrow(array, queue, what)
+    def _add_queue(self, stream: int) -> CudaQueue:
+        return self._queues.setdefault(stream, CudaQueue(self._context, stream))
 
 
 DEVICE = CudaDevice

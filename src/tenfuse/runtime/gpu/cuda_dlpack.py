@@ -9,8 +9,9 @@ Any other is asked to order its work before ours.
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from cuda.bindings import driver
@@ -18,6 +19,7 @@ from cuda.core import Buffer
 from cuda.core.utils import StridedMemoryView
 
 from tenfuse.base.errors import InputError
+from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.gpu.arrays import DeviceArray
 from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, CudaQueue
 from tenfuse.runtime.gpu.queue import Memory
@@ -76,13 +78,13 @@ class CudaArray(DeviceArray):
                 with self.queue as queue:
                     queue.checked(driver.cuStreamWaitEvent(stream, queue.event, 0))
         buffer = Buffer.from_handle(array.ptr, array.nbytes, owner=array)
-        view = StridedMemoryView.from_buffer(buffer, self.shape, dtype=self.dtype)
-        return view.__dlpack__(max_version=max_version)
+        whole = StridedMemoryView.from_buffer(buffer, self.shape, dtype=self.dtype)
+        return whole.__dlpack__(max_version=max_version)
 
 
-def work_stream(array: Any, device: int) -> int | None:
-    """The stream on which the array's library now works, if it says so."""
-    if (ask := _work_stream_function(array.__class__)) is None:
+def work_stream(kind: type, device: int) -> int | None:
+    """The stream on which the library of that kind of array now works, if it says so."""
+    if (ask := _work_stream_function(kind)) is None:
         return None
     ask(_CUDA, device, ctypes.byref(stream := ctypes.c_void_p()))
     # That handle means another stream in each thread.
@@ -99,21 +101,25 @@ def _work_stream_function(kind: type) -> Callable[..., int] | None:
     return table.current_work_stream if table.version[0] == 1 else None
 
 
-def borrow(array: Any, queue: CudaQueue, what: str) -> DeviceArray:
-    """Another library's array, which must be dense and on the queue's device."""
-    in_order = work_stream(array, queue.context.number) == queue.number
+def view(array: Any, queue: CudaQueue, in_order: bool, what: str) -> DeviceArray:
+    """Of another library's array. Unless its work is `in_order` on the queue, it makes it so."""
     try:
-        view = StridedMemoryView.from_dlpack(array, _UNORDERED if in_order else queue.number)
-        shape, strides, dtype, step = view.shape, view.strides, view.dtype, 1
+        seen = StridedMemoryView.from_dlpack(array, _UNORDERED if in_order else queue.number)
+        start, shape, dtype = seen.ptr, seen.shape, seen.dtype
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} cannot be taken through DLPack: {error}") from error
-    if view.device_id != queue.context.number:
-        raise InputError(f"{what} is on CUDA device {view.device_id}. Move it to {queue.name}")
-    for length, stride in zip(shape[::-1], (strides or ())[::-1], strict=False):
-        if length > 1 and stride != step and 0 not in shape:
-            raise InputError(f"{what} is not row-major. Pass a contiguous copy")
-        step *= length
-    if view.ptr % dtype.itemsize:
+    if seen.device_id != queue.context.number:
+        raise InputError(f"{what} is on CUDA device {seen.device_id}. Move it to {queue.name}")
+    if not _is_row_major(shape, seen.strides):
+        raise InputError(f"{what} is not row-major. Pass a contiguous copy")
+    if start % dtype.itemsize:
         raise InputError(f"{what} is not aligned to its elements. Pass a copy")
-    memory = Memory(view, view.ptr, view.size * dtype.itemsize)
+    memory = Memory(seen, start, math.prod(shape) * dtype.itemsize)
     return DeviceArray(queue if in_order else None, memory, shape, dtype)
+
+
+@lru_cache
+def _is_row_major(shape: Shape, strides: Shape | None) -> bool:
+    steps = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    axes = zip(shape, strides or (), steps, strict=False)
+    return 0 in shape or all(length == 1 or stride == step for length, stride, step in axes)

@@ -10,7 +10,7 @@ import importlib
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from ctypes import PyDLL
 from dataclasses import dataclass
 from functools import cache
@@ -74,16 +74,19 @@ class Device(ABC):
         """Whether the value is an array on a device of this kind."""
         return isinstance(value, DeviceArray)
 
-    def queue_for(self, arrays: Sequence[Any]) -> Queue:
-        """The one on which the owner of these arrays works."""
-        return self.queue
+    def borrow(self, arrays: Mapping[str, Any]) -> tuple[Queue, dict[int, DeviceArray]]:
+        """The queue for a call on arrays that it `holds`, and by id those of other libraries.
 
-    def borrow(self, array: Any, queue: Queue, what: str) -> DeviceArray:
-        """For an array that it `holds`. Later work on the queue sees what its owner wrote."""
-        if not isinstance(array, DeviceArray) or not array.queue or array.queue.name != self.name:
+        Later work on that queue sees what their owners wrote. The keys name them in messages.
+        """
+        for what, array in arrays.items():
+            self.check_own(array, what)
+        return self.queue, {}
+
+    def check_own(self, array: DeviceArray, what: str) -> Queue:
+        if array.queue is None or array.queue.name != self.name:
             raise InputError(f"{what} is on another device. Move it to {self.name}")
-        queue.follow(array.queue)
-        return array
+        return array.queue
 
 
 def device_class(kind: str) -> type[Device]:

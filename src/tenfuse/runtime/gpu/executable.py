@@ -10,7 +10,6 @@ unless all its arrays are on the device and in the order of its queue.
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +23,6 @@ import numpy as np
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ResourceError
 from tenfuse.runtime import arguments
-from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.blocks import address
@@ -80,40 +78,37 @@ class GpuExecutable(Executable):
         artifact = self.artifact
         if type(feeds) is not dict or feeds.keys() != self._input_names:
             arguments.check_names(feeds, artifact.inputs, "input", all_needed=True)
+            feeds = dict(feeds)  # whose values are the same objects each time
         if out is not None:
             arguments.check_names(out, artifact.outputs, "output", all_needed=False)
-        device, out = self.device, out or {}
-        there = {id(x): x for x in (*feeds.values(), *out.values()) if device.holds(x)}
-        with self._session.lock, device.queue_for([*there.values()]) as queue:
-            inputs: list[Tensor] = [
-                _borrowed_input(device.borrow(x, queue, f"the input {port.name!r}"), port)
-                if id(x := feeds[port.name]) in there
-                else arguments.as_input(x, port)
-                for port in artifact.inputs
-            ]
-            targets: dict[str, Tensor] = {
-                name: device.borrow(x, queue, f"out[{name!r}]") if id(x) in there else x
-                for name, x in out.items()
-            }
+        device, out = self.device, dict(out or {})
+        there = {f"the input {name!r}": x for name, x in feeds.items() if device.holds(x)}
+        stay = bool(there)
+        there |= {f"out[{name!r}]": x for name, x in out.items() if device.holds(x)}
+        queue, borrowed = device.borrow(there)
+        with self._session.lock, queue:
+            inputs = [_input(borrowed.get(id(x := feeds[p.name]), x), p) for p in artifact.inputs]
+            targets = {name: borrowed.get(id(x), x) for name, x in out.items()}
             shapes = tuple([x.shape for x in inputs])
             plan = self._plans.get(shapes) or self._admit(shapes)
             if artifact.draws:
                 inputs.append(np.array(key, np.uint64))
             if self._open_ended:
-                return self._call_open_ended(queue, plan, inputs, targets, seconds) | dict(out)
-            stay = any(isinstance(x, DeviceArray) for x in inputs)
+                return self._call_open_ended(queue, plan, inputs, targets, seconds) | out
             outputs: dict[str, Tensor] = {}
-            for port, (name, shape, dtype, *_) in zip(artifact.outputs, plan.outputs, strict=True):
+            for port, (name, shape, dtype, size, _) in zip(
+                artifact.outputs, plan.outputs, strict=True
+            ):
                 if name in targets:
                     _check_target(targets[name], port, shape, [*inputs, *outputs.values()])
                     outputs[name] = targets[name]
                 elif stay:
-                    memory = queue.allocate(max(math.prod(shape) * dtype.itemsize, 1))
+                    memory = queue.allocate(max(size, 1))
                     outputs[name] = device.ARRAY(queue, memory, shape, dtype)
                 else:
                     outputs[name] = host_array(shape, dtype)
             self.call(queue, plan.dims, plan.workspace_bytes, inputs, [*outputs.values()], seconds)
-        return outputs | dict(out)
+        return outputs | out
 
     def _call_open_ended(
         self,
@@ -162,52 +157,52 @@ class GpuExecutable(Executable):
         seconds: list[float] | None = None,
         ledger: Ledger | None = None,
     ) -> None:
-        """Checks nothing, so an output may be an input. The session's lock must be held.
-
-        A NumPy array passes through the ports. So does the whole memory of an array on the device,
-        if kernels cannot reach it.
-        """
-        session, device, tensors = self._session, self.device, (*inputs, *outputs)
+        """Checks nothing, so an output may be an input. The session's lock must be held."""
+        session, device = self._session, self.device
         session.begin(queue, device.queue)
         loaded = self._loaded or self._load(device)
-        copied: dict[int, Any] = {id(x): x for x in tensors if isinstance(x, np.ndarray)}
-        if not device.ANY_ADDRESS:
-            copied |= {id(x.memory): x.memory for x in tensors if isinstance(x, DeviceArray)}
-        sizes = (x.size if isinstance(x, Memory) else x.nbytes for x in copied.values())
-        *starts, end = _offsets(sizes, _ALIGNMENT)
-        offsets = dict(zip(copied, starts, strict=True))
+        # A NumPy array passes through the ports. So does all the memory of an array on the device
+        # if kernels cannot reach that, which keeps arrays that share it together.
+        offsets, end, waits = dict[int | Memory, int](), _ALIGNMENT, False
+        for number, x in enumerate(tensors := (*inputs, *outputs)):
+            if isinstance(x, np.ndarray):
+                offsets[number], end, waits = end, _aligned(end + x.nbytes), True
+            elif not device.ANY_ADDRESS:
+                offsets[x.memory], end = end, _aligned(end + x.memory.size)
+            elif x.queue is not queue:
+                waits = True
         workspace = session.memory(Arena.WORKSPACE, workspace_bytes)
         ports = session.memory(Arena.PORTS, end)
-
-        def place(x: Tensor) -> int:
-            if isinstance(x, np.ndarray):
-                return ports.address + offsets[id(x)]
-            return x.ptr if device.ANY_ADDRESS else ports.address + offsets[id(x.memory)] + x.offset
-
-        loaded.places[:] = [*map(place, tensors), ledger.address if ledger else 0]
         call = loaded.launcher.call
         call.call.dims, call.call.space = address(dims), workspace.address
         call.status_address = ports.address * self._code.checks
-        waits = True
+        loaded.places[-1] = ledger.address if ledger else 0
         try:
             for memory in (workspace, ports) * self._workspaces.poison:
                 queue.fill(memory, 0, memory.size, 0xFF)
             if self._code.checks:
                 queue.fill(ports, 0, _STATUS_BYTES, 0)
-            for x in inputs:
-                if isinstance(x, np.ndarray) and x.size:
-                    queue.write(ports, offsets[id(x)], flat_bytes(x))
-            for x in copied.values():
-                if isinstance(x, Memory):
-                    queue.copy(ports, offsets[id(x)], x, 0, x.size)
+            for number, x in enumerate(tensors):
+                if isinstance(x, np.ndarray):
+                    loaded.places[number] = ports.address + offsets[number]
+                    if number < len(inputs) and x.size:
+                        queue.write(ports, offsets[number], x)
+                elif device.ANY_ADDRESS:
+                    loaded.places[number] = x.ptr
+                else:
+                    loaded.places[number] = ports.address + offsets[x.memory] + x.offset
+                    queue.copy(ports, offsets[x.memory], x.memory, 0, x.memory.size)
             if status := loaded.launcher.run(queue, (loaded.weights, workspace, ports), seconds):
                 raise self._fault(status, call.call.detail)
-            for x in outputs:
+            for number, x in enumerate(outputs if offsets else (), len(inputs)):
                 if isinstance(x, np.ndarray):
-                    DeviceArray(queue, ports, x.shape, x.dtype, offsets[id(x)]).read(x)
+                    DeviceArray(queue, ports, x.shape, x.dtype, offsets[number]).read(x)
                 elif not device.ANY_ADDRESS and x.size:
-                    queue.copy(x.memory, x.offset, ports, place(x) - ports.address, x.nbytes)
-            waits = any(isinstance(x, np.ndarray) or x.queue is not queue for x in tensors)
+                    start = offsets[x.memory] + x.offset
+                    queue.copy(x.memory, x.offset, ports, start, x.nbytes)
+        except BaseException:
+            waits = True
+            raise
         finally:
             queue.finish() if waits else queue.mark()
 
@@ -215,7 +210,7 @@ class GpuExecutable(Executable):
         artifact, home = self.artifact, device.queue
         if max((count for _, count in self._code.kernels), default=0) > device.limits.group_threads:
             raise compiled_for_more("larger work-groups", device.name)
-        *offsets, end = _offsets(weight.nbytes for weight in artifact.weights)
+        *offsets, end = accumulate((_aligned(x.nbytes) for x in artifact.weights), initial=0)
         memory = home.allocate(max(end, 1), Arena.WEIGHTS)
         for weight, offset in zip(artifact.weights, offsets, strict=True):
             DeviceArray(home, memory, weight.shape, weight.dtype, offset).write(weight)
@@ -240,10 +235,12 @@ def _unload(loaded: _Loaded, session: Session, process: int) -> None:
             loaded.launcher.close()
 
 
-def _borrowed_input(array: DeviceArray, port: TensorInfo) -> DeviceArray:
-    if array.dtype != port.dtype:
-        raise InputError(f"the input {port.name!r} must be {port.dtype}, not {array.dtype}")
-    return array
+def _input(value: Any, port: TensorInfo) -> Tensor:
+    if not isinstance(value, DeviceArray):
+        return arguments.as_input(value, port)
+    if value.dtype != port.dtype:
+        raise InputError(f"the input {port.name!r} must be {port.dtype}, not {value.dtype}")
+    return value
 
 
 def _check_target(target: Any, port: TensorInfo, shape: Shape, others: Iterable[Tensor]) -> None:
@@ -257,6 +254,5 @@ def _check_target(target: Any, port: TensorInfo, shape: Shape, others: Iterable[
         raise InputError(f"{what} overlaps an input or another output. Give it its own memory")
 
 
-def _offsets(sizes: Iterable[int], start: int = 0) -> list[int]:
-    """Of each, laid side by side, and then of the end."""
-    return list(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=start))
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT

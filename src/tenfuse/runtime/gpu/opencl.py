@@ -19,6 +19,7 @@ import pyopencl as cl
 
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import ResourceError, UnsupportedError
+from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.artifact import DeviceCode
 from tenfuse.runtime.gpu.device import Device, Limits, NoDevice
 from tenfuse.runtime.gpu.launcher import DeviceCall, Launcher, compiled_for_more
@@ -63,7 +64,7 @@ class OpenClQueue(Queue):
         cl.enqueue_fill_buffer(self.commands, memory.handle, np.uint8(byte), offset, size)
 
     def write(self, memory: Memory, offset: int, array: Array) -> None:
-        cl.enqueue_copy(self.commands, memory.handle, array, dst_offset=offset)
+        cl.enqueue_copy(self.commands, memory.handle, flat_bytes(array), dst_offset=offset)
 
     def read(self, memory: Memory, offset: int, array: Array) -> None:
         cl.enqueue_copy(self.commands, array, memory.handle, src_offset=offset)

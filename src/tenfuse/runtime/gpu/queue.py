@@ -49,7 +49,7 @@ class Queue(ABC):
 
     @abstractmethod
     def write(self, memory: Memory, offset: int, array: Array) -> None:
-        """The array is dense and not empty. It must stay as it is until the queue has finished."""
+        """The array is row-major and not empty, and must not change until the queue is done."""
 
     @abstractmethod
     def read(self, memory: Memory, offset: int, array: Array) -> None:

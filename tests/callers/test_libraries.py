@@ -1,6 +1,7 @@
 """Each library, unchanged, gives on tenfuse what it gives on ONNX Runtime."""
 
 import pytest
+
 from benchmarks.callers import CALLERS, ENGINES, Caller, exported
 from benchmarks.libraries import agree
 from benchmarks.worker import Worker

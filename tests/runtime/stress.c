@@ -16,7 +16,8 @@ static void *call_often(void *argument) {
   for (int turn = 0; turn < 300; turn++) {
     int64_t dims[] = {rand_r(&seed) % MOST, 2}, settings[] = {1 + turn % 5, turn % 4 == 0};
     *request = (tf_request){.run = tf_run, .dims = dims, .weights = weights, .workspace = workspace,
-                            .threads = 1 + rand_r(&seed) % 4, .cores = 5, .input_count = 2};
+                            .threads = 1 + rand_r(&seed) % (turn % 8 ? 4 : 24), .cores = turn % 8 ? 5 : 30,
+                            .input_count = 2};
     void *tensors[] = {x, settings, y, seats};
     for (int i = 0; i < 4; i++) request->tensors[i] = tensors[i];
     tf_outcome outcome;

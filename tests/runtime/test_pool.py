@@ -22,7 +22,7 @@ def workers():
     return [x for x in Path("/proc/self/task").iterdir() if (x / "comm").read_text() == "tenfuse\n"]
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("threads", [1, 2, 5, 10, 90])
 def test_every_tile_runs_once_on_a_thread_in_range(threads):
     model, _ = executable(threads)
     for n in [*range(13), 100, 4097]:
@@ -35,6 +35,17 @@ def test_each_thread_starts_on_its_own_share():
     model, _ = executable(3)
     seats = (model.run(feeds(12, steps=2, nap=3000))["seats"] for _ in range(20))
     assert any(x[::4].tolist() == [0, 1, 2] for x in seats)
+
+
+def test_a_launch_reaches_the_leaves_of_its_tree():
+    model, _ = executable(90)
+    seats = (model.run(feeds(90, steps=2, nap=100_000))["seats"] for _ in range(20))
+    assert any(x.tolist() == list(range(90)) for x in seats)
+
+
+def test_no_more_threads_work_than_there_are_cores():
+    model, _ = executable(64, cores=3)
+    assert set(model.run(feeds(64, nap=2000))["seats"]) <= {0, 1, 2}
 
 
 def test_concurrent_callers_get_their_own_results():

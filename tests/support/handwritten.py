@@ -75,8 +75,9 @@ def artifact():
     )
 
 
-def executable(threads=2, workspace_limit=None):
+def executable(threads=2, workspace_limit=None, cores=None):
     resources = Resources(threads, workspace_limit)
+    resources.cores = cores or max(resources.cores, resources.threads)
     return Executable(artifact(), resources), resources
 
 

@@ -2,9 +2,12 @@
  *
  * A call hires idle workers while cores are free, and keeps them from launch to launch, so that a
  * thread meets the same rows again. A launch gives each thread a contiguous share of the tiles; a
- * thread that runs out steals half of another's. The caller offers the launch to each worker and
- * withdraws the offers not taken when the tiles are gone, so it waits only for tiles in progress,
- * never for a worker that is asleep or has lost its core.
+ * thread that runs out steals half of another's.
+ *
+ * A launch spreads down a tree, so its cost grows with the logarithm of the threads: each offers it
+ * to a few others, with the tiles of all below them. When its tiles are gone it withdraws the offers
+ * not taken and runs those tiles too. So it waits only for tiles in progress, never for a worker
+ * that is asleep or has lost its core.
  */
 #define _GNU_SOURCE
 #include "pool.h"
@@ -19,6 +22,7 @@
 
 enum {
   MOST_WORKERS = 511,
+  BRANCHES = 8, /* of the tree */
   LINE = 128, /* processors fetch cache lines in pairs */
   /* In nanoseconds. */
   SPIN_BEFORE_SLEEP = 200000,
@@ -28,37 +32,38 @@ enum {
   BETWEEN_POLLS = 100000000,
 };
 
-/* The units from the low half up to the high half. One word, so both ends move by one exchange. */
-typedef struct {
-  _Alignas(LINE) _Atomic uint64_t range;
-} share;
+typedef struct worker worker;
 
+/* For the thread at `seat`, and those after it up to `end`. */
 typedef struct {
   tf_task task;
   const void *arguments;
-  int64_t count, seats;
-  int shift; /* a unit is 1 << shift tiles, so that units can be counted in 32 bits */
-  share *shares;
+  worker *const *team;
+  int64_t count;
+  int16_t seat, end, seats;
+  int16_t shift; /* a unit is 1 << shift tiles, so that units can be counted in 32 bits */
 } launch;
 
 enum { IDLE, OFFERED, WORKING };
 
-typedef struct {
+struct worker {
   _Alignas(LINE) atomic_int state;
-  int64_t seat;
+  /* The units from the low half up to the high half: one word, so both ends move by one exchange.
+   * It is empty between launches. */
+  _Atomic uint64_t share;
   launch offer;
   _Alignas(LINE) atomic_bool hired, asleep;
   bool started; /* belongs to whoever has hired the worker */
   pthread_mutex_t mutex;
   pthread_cond_t alarm;
-} worker;
+};
 
 typedef struct {
   tf_call call; /* first, since parallel_for is given its address */
   const tf_request *request;
   void *host_state;
   int64_t launches, next_poll, team_size;
-  worker *team[MOST_WORKERS];
+  worker *team[1 + MOST_WORKERS]; /* first the caller, which has just a share */
 } caller;
 
 static worker workers[MOST_WORKERS];
@@ -92,35 +97,39 @@ static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static uint64_t span(uint64_t begin, uint64_t end) { return end << 32 | begin; }
 
 /* A quarter at a time: few calls of the task, yet most of a slow thread's share can be stolen. */
-static void work_off(const launch *job, int64_t seat) {
-  _Atomic uint64_t *own = &job->shares[seat].range;
+static void work_off(const launch *job) {
+  _Atomic uint64_t *own = &job->team[job->seat]->share;
   uint64_t range = atomic_load_explicit(own, memory_order_relaxed);
   for (int64_t begin, end; (begin = (uint32_t)range) < (end = range >> 32);) {
     int64_t stop = begin + (end - begin + 3) / 4;
     if (!atomic_compare_exchange_weak(own, &range, span(stop, end))) continue;
-    job->task(job->arguments, begin << job->shift, least(stop << job->shift, job->count), seat);
+    job->task(job->arguments, begin << job->shift, least(stop << job->shift, job->count), job->seat);
     range = atomic_load_explicit(own, memory_order_relaxed);
   }
 }
 
-/* The loot becomes the thief's share, where others can steal from it in turn. */
-static bool steal(const launch *job, int64_t seat) {
-  for (int64_t step = 1; step < job->seats; step++) {
-    _Atomic uint64_t *other = &job->shares[(seat + step) % job->seats].range;
-    uint64_t range = atomic_load_explicit(other, memory_order_relaxed);
-    for (int64_t begin, end; (begin = (uint32_t)range) < (end = range >> 32);) {
-      int64_t middle = begin + (end - begin) / 2;
-      if (!atomic_compare_exchange_weak(other, &range, span(begin, middle))) continue;
-      atomic_store_explicit(&job->shares[seat].range, span(middle, end), memory_order_relaxed);
-      return true;
-    }
+/* Takes all but the first `kept` of every `among` units that are left in a share. */
+static uint64_t take(worker *other, int64_t kept, int64_t among) {
+  uint64_t range = atomic_load_explicit(&other->share, memory_order_relaxed);
+  for (int64_t begin, end; (begin = (uint32_t)range) < (end = range >> 32);) {
+    int64_t middle = begin + (end - begin) * kept / among;
+    if (atomic_compare_exchange_weak(&other->share, &range, span(begin, middle))) return span(middle, end);
   }
-  return false;
+  return 0;
 }
 
-static void take_part(const launch *job, int64_t seat) {
-  do work_off(job, seat);
-  while (steal(job, seat));
+/* The loot becomes the thief's share, where others can steal from it in turn. */
+static bool run_loot(const launch *job, uint64_t loot) {
+  if (!loot) return false;
+  atomic_store_explicit(&job->team[job->seat]->share, loot, memory_order_relaxed);
+  work_off(job);
+  return true;
+}
+
+/* Looks at seats 1, 2, 4, ... further on. */
+static void steal(const launch *job) {
+  for (int64_t step = 1; step < job->seats;)
+    step = run_loot(job, take(job->team[(job->seat + step) % job->seats], 1, 2)) ? 1 : 2 * step;
 }
 
 static void sleep_until_woken(worker *self) {
@@ -141,6 +150,44 @@ static void wake(worker *other) {
     pthread_cond_signal(&other->alarm);
     return;
   }
+}
+
+static void wait_for(worker *other) {
+  int64_t since = 0;
+  for (unsigned turn = 1; atomic_load_explicit(&other->state, memory_order_acquire); turn++) {
+    relax();
+    if (turn % 32) continue;
+    int64_t time = now();
+    if (!since) since = time;
+    if (time - since > YIELD_BEFORE_NAP) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+    else if (time - since > SPIN_BEFORE_YIELD) sched_yield();
+  }
+}
+
+static void take_part(const launch *job) {
+  const int64_t below = job->end - job->seat - 1, branches = least(below, BRANCHES);
+  worker *children[BRANCHES];
+  uint64_t range = below ? take(job->team[job->seat], 1, below + 1) : 0;
+  for (int64_t n = 0, begin = (uint32_t)range, units = (range >> 32) - begin; n < branches; n++) {
+    const int64_t first = below * n / branches, end = below * (n + 1) / branches;
+    worker *child = children[n] = job->team[job->seat + 1 + first];
+    child->offer = *job;
+    child->offer.seat += 1 + first, child->offer.end = job->seat + 1 + end;
+    atomic_store_explicit(&child->share, span(begin + units * first / below, begin + units * end / below),
+                          memory_order_relaxed);
+    atomic_store_explicit(&child->state, OFFERED, memory_order_release);
+  }
+  /* Either a worker on its way to sleep sees the offer, or this one sees that it sleeps. */
+  if (below) atomic_thread_fence(memory_order_seq_cst);
+  for (int64_t n = 0; n < branches; n++) wake(children[n]);
+  work_off(job);
+  steal(job);
+  for (int64_t n = 0; n < branches; n++) {
+    int state = atomic_load_explicit(&children[n]->state, memory_order_relaxed);
+    if (state == OFFERED && atomic_compare_exchange_strong(&children[n]->state, &state, IDLE))
+      run_loot(job, take(children[n], 0, 1));
+  }
+  for (int64_t n = 0; n < branches; n++) wait_for(children[n]);
 }
 
 static void accept_offer(worker *self) {
@@ -164,24 +211,11 @@ static void *serve(void *argument) {
   set_float_mode(IEEE_MODE);
   for (;;) {
     accept_offer(self);
-    take_part(&self->offer, self->seat);
+    const launch job = self->offer;
+    take_part(&job);
     atomic_store_explicit(&self->state, IDLE, memory_order_release);
   }
   return NULL;
-}
-
-static void withdraw_offer(worker *other) {
-  int state = atomic_load_explicit(&other->state, memory_order_acquire);
-  if (state == OFFERED && atomic_compare_exchange_strong(&other->state, &state, IDLE)) return;
-  int64_t since = 0;
-  for (unsigned turn = 1; atomic_load_explicit(&other->state, memory_order_acquire); turn++) {
-    relax();
-    if (turn % 32) continue;
-    int64_t time = now();
-    if (!since) since = time;
-    if (time - since > YIELD_BEFORE_NAP) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
-    else if (time - since > SPIN_BEFORE_YIELD) sched_yield();
-  }
 }
 
 /* Signals are for the program's own threads, and a new thread inherits the mask. */
@@ -207,45 +241,31 @@ static bool hire(caller *self) {
       return false;
     }
     atomic_fetch_add(&busy, 1);
-    self->team[self->team_size++] = other;
+    self->team[++self->team_size] = other;
     return true;
   }
   return false;
 }
 
 static void dismiss(caller *self) {
-  atomic_store(&self->team[--self->team_size]->hired, false);
+  atomic_store(&self->team[self->team_size--]->hired, false);
   atomic_fetch_sub(&busy, 1);
 }
 
 /* Returns how many threads take part. Where callers fill the cores, each works alone. */
 static int64_t staff(caller *self, int64_t count) {
   const tf_request *request = self->request;
-  int64_t room = request->cores > request->threads ? request->cores : request->threads;
-  int64_t wanted = least(request->threads, count);
+  int64_t room = request->cores, wanted = least(request->threads, count);
   while (self->team_size && atomic_load(&busy) > room) dismiss(self);
   while (self->team_size + 1 < wanted && atomic_load(&busy) < room && hire(self)) continue;
   return least(self->team_size + 1, wanted);
 }
 
 static void spread(caller *self, tf_task task, const void *arguments, int64_t count, int64_t seats) {
-  share shares[seats];
-  launch job = {task, arguments, count, seats, 0, shares};
+  launch job = {task, arguments, self->team, count, 0, seats, seats, 0};
   while (count >> job.shift > INT32_MAX) job.shift++;
-  int64_t units = ((count - 1) >> job.shift) + 1;
-  for (int64_t seat = 0; seat < seats; seat++)
-    atomic_init(&shares[seat].range, span(units * seat / seats, units * (seat + 1) / seats));
-  for (int64_t seat = 1; seat < seats; seat++) {
-    worker *other = self->team[seat - 1];
-    other->offer = job;
-    other->seat = seat;
-    atomic_store_explicit(&other->state, OFFERED, memory_order_release);
-  }
-  /* Either a worker on its way to sleep sees the offer, or the caller sees that it sleeps. */
-  atomic_thread_fence(memory_order_seq_cst);
-  for (int64_t seat = 1; seat < seats; seat++) wake(self->team[seat - 1]);
-  take_part(&job, 0);
-  for (int64_t seat = 1; seat < seats; seat++) withdraw_offer(self->team[seat - 1]);
+  atomic_store_explicit(&self->team[0]->share, span(0, ((count - 1) >> job.shift) + 1), memory_order_relaxed);
+  take_part(&job);
 }
 
 static void enter(caller *self) {
@@ -287,6 +307,8 @@ static int parallel_for(tf_call *call, tf_task task, const void *arguments, int6
 
 int tf_pool_run(const tf_request *request, tf_outcome *outcome) {
   caller self;
+  worker own;
+  self.team[0] = &own;
   self.call = (tf_call){
       .dims = request->dims,
       .inputs = (const void *const *)request->tensors,

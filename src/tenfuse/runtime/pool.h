@@ -17,7 +17,7 @@ typedef struct {
   const int64_t *dims;
   const void *const *weights;
   int64_t threads;
-  int64_t cores; /* workers help only while fewer threads than this, or than `threads`, are busy */
+  int64_t cores; /* workers help only while fewer threads than this are busy */
   int64_t input_count;
   int64_t interruptible; /* whether to ask the host now and then, between launches */
   double *seconds; /* receives the time of each of the first `timed` launches */

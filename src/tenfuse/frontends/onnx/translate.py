@@ -252,6 +252,11 @@ class Translator:
                 raise self.builder.error(f"{attribute.name!r} must be of type {rule.type.name}")
 
     def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+        if attribute.type in (attribute.INTS, attribute.FLOATS):  # A forest has millions.
+            return tuple(attribute.ints if attribute.type == attribute.INTS else attribute.floats)
+        if attribute.type == attribute.STRINGS:
+            return tuple([text.decode(errors="replace") for text in attribute.strings])
+
         def convert(value: Any) -> Any:
             if isinstance(value, list):
                 return tuple(map(convert, value))

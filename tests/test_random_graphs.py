@@ -72,7 +72,7 @@ def test_no_kernel_touches_memory_that_is_not_its_own():
 def test_the_seeds_cover_every_straight_primitive_and_option_with_tight_tolerances():
     cases = [random_case(seed) for seed in (*QUICK, *SLOW)]
     nodes = [node for case in cases for node in case.graph.nodes]
-    straight = set(get_args(g.Primitive)) - {g.Control, g.Result}
+    straight = set(get_args(g.Primitive)) - {g.Control, g.Result, g.Overwrite}
     assert {type(node.primitive) for node in nodes} == straight
     assert {node.dtype for node in nodes} == set(DType)
     assert {case.cpu for case in cases} == set(runnable_targets())

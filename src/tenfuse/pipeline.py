@@ -6,7 +6,7 @@ is also written there.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -36,19 +36,25 @@ from tenfuse.lower.unpack_weights import unpack_weights
 from tenfuse.memory.plan_memory import plan_flow, plan_memory
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
+from tenfuse.optimize.state.keep_state import keep_state
 from tenfuse.report.compiled import Compiled, Part
 from tenfuse.system.target import Target
 
 
 @short_lived_objects()
-def compile_graph(graph: Graph, target: Target, options: Options) -> Compiled:
+def compile_graph(
+    graph: Graph, target: Target, options: Options, state: Mapping[str, str] | None = None
+) -> Compiled:
+    """`state` has, for an input's name, that of the output that replaces it."""
     backend = backend_for(target, options)
+    if state:
+        graph = run(keep_state, graph, state)
     flow = run(split_graph, graph)
     parts = [compile_part(part, backend) for part in flow.parts]
     flow = run(plan_flow, flow, options.memory)
     linked = Linked.of(flow, [part.loops for part in parts])
     artifact, code = backend.build(linked)
-    if flow.is_straight:
+    if flow.is_straight and not state:
         artifact = replace(artifact, slicing=backend.slicing(parts[0].program))
     return Compiled(artifact, code, linked, tuple(parts))
 

@@ -265,7 +265,7 @@ def _group_query_attention(d, op):
         rotary_interleaved=(0, 1),
         scale=(0.0, 0.3),
         sliding_window_cache=(0,),
-        smooth_softmax=(-1, 0),
+        smooth_softmax=(-1, 0, 1),
         softcap=(0.0, 1.5),
         v_quant_type=("NONE",),
     )
@@ -278,7 +278,8 @@ def _group_query_attention(d, op):
         places = d.maybe(d.integers(np.int64, batch, fresh, low=0, high=9))
         rotary = [d.floats(16, pairs), d.floats(16, pairs), places]
     sizes = lasts, d.pick(Fixed, np.asarray)(np.array(total, I32))
-    return [*parts, *pasts, *sizes, *rotary, _score_bias(d, batch, heads, fresh, total)], attributes
+    rest = _score_bias(d, batch, heads, fresh, total), d.maybe(d.floats(heads))
+    return [*parts, *pasts, *sizes, *rotary, *rest], attributes
 
 
 @draws("RotaryEmbedding")

@@ -11,9 +11,10 @@ from typing import Any
 
 from tenfuse.api.model import Model
 from tenfuse.api.settings import Recipe, Settings, chosen_targets
+from tenfuse.api.state_names import given_state
 from tenfuse.api.variants import Build, Case
 from tenfuse.base.dtypes import Array
-from tenfuse.base.errors import InputError
+from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Dim, Options
 from tenfuse.runtime.archive import is_archive
 from tenfuse.system.target import default_threads, host_target
@@ -25,6 +26,7 @@ def compile(
     shapes: Mapping[str, Sequence[int | str | Dim | None]] | None = None,
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
     target: str = "cpu",
     cpu: str | Sequence[str] = "native",
     fusion: str = Options.fusion,
@@ -40,6 +42,7 @@ def compile(
     shapes: each input's dims. A number fixes a dim; a name or a `Dim` leaves it free.
     outputs: keep only these values, inner ones too.
     constants: turn these inputs into constants.
+    state: for an input, the output that replaces it in a stream. One * stands for any text.
     target: "cpu", "cuda" or "opencl", or one of several devices, such as "cuda:1".
     cpu: "native", a kind of processor such as "x86-64-v3", or several for `save` to carry.
     fusion, memory: how operators join into kernels, and how buffers share bytes.
@@ -53,13 +56,15 @@ def compile(
     from tenfuse.api.onnx_recipe import OnnxRecipe
 
     options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit, precision)
-    settings = Settings(options, chosen_targets(target, cpu))
+    settings = Settings(options, chosen_targets(target, cpu), given_state(state))
+    if state and target != "cpu":
+        raise UnsupportedError("state= needs target='cpu'")
     if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
         from tenfuse.frontends.torch.exported import ExportedRecipe
 
         exported = ExportedRecipe(source, shapes, outputs, constants)
         return _finish(settings.compile(exported), _module_name(source), settings, exported)
-    recipe = OnnxRecipe(source, shapes, outputs, constants)
+    recipe = OnnxRecipe(source, shapes, outputs, constants, settings.state)
     if recipe.source.path and is_archive(recipe.source.path):
         raise InputError(f"{source} is already compiled. Open it with tenfuse.load")
 

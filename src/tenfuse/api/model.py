@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.api.saving import open_archive, read_variants, write_variants
-from tenfuse.api.variants import Case, Variant, Variants
+from tenfuse.api.stream import Stream, run_with_state
+from tenfuse.api.variants import Case, Ports, Variant, Variants
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError
 from tenfuse.base.options import Options
@@ -72,6 +74,8 @@ class Model:
         stop: Stop | None = None,
     ) -> dict[str, Array]:
         """Every attempt has the same key, or draws that break an assumption would be too rare."""
+        if self._variants.state:
+            return run_with_state(self._variants, feeds, out, None, key, stop)
         if self._first:
             try:
                 return self._first.executable.run(feeds, out, None, key, stop)
@@ -84,13 +88,22 @@ class Model:
             variant, remaining = self._for_feeds(feeds, general=True)
         return variant.executable.run(remaining, out, None, key, stop)
 
+    def start(self, initial: Mapping[str, Any] | None = None) -> Stream:
+        """A stream, which keeps the state that `compile` was given from call to call.
+
+        It copies the `initial` arrays. A state that is left out is zeros, with no rows if it grows.
+        """
+        if not self._variants.state:
+            raise InputError("the model has no state. Name it with state= when compiling")
+        return Stream(self._variants, self._keys, initial)
+
     def workspace_bytes(self, shapes: Shapes | None = None) -> int:
         """What one call needs beside inputs, outputs and weights. Shapes left out are typical."""
         resolved = self._resolve_shapes(shapes)
         variant = self._for_shapes(resolved, {})
         if not variant.runnable:
             return self._report(variant, resolved).workspace_bytes
-        return variant.executable.workspace_bytes(resolved)
+        return variant.executable.workspace_bytes(variant.with_hidden(resolved))
 
     def explain(self, shapes: Shapes | None = None) -> Report:
         """The kernels and the memory of one call. It prints as a table."""
@@ -144,11 +157,14 @@ class Model:
     def _report(self, variant: Variant, shapes: Mapping[str, Shape]) -> Report:
         from tenfuse.report import report_at
 
-        slices = 1
+        slices, shapes = 1, variant.with_hidden(shapes)
         if variant.runnable:
             slices, shapes = variant.executable.slices(shapes)  # which refuses unsuitable shapes
         report = report_at(json.loads(variant.best.report), shapes, self._resources.threads)
-        return replace(report, slices=slices, _name=self._name)
+        own = {x.name: report.shapes[x.name] for x in self.inputs if x.name in report.shapes}
+        states = (x for x in self.inputs if x.name in self._variants.state)
+        kept = sum(math.prod(own[x.name]) * x.dtype.itemsize for x in states)
+        return replace(report, slices=slices, shapes=own, state_bytes=kept, _name=self._name)
 
     def _timed_report(self, feeds: Mapping[str, Any]) -> Report:
         """With each launch's median time."""
@@ -161,7 +177,10 @@ class Model:
             len(runs) < _PROFILE_CALLS.stop and time.perf_counter() < deadline
         ):
             runs.append([])
-            variant.executable.run(remaining, None, runs[-1])
+            if self._variants.state:
+                run_with_state(self._variants, feeds, None, runs[-1], 0, None)
+            else:
+                variant.executable.run(remaining, None, runs[-1])
         seconds = np.median(runs, axis=0).tolist()
         shapes = {name: array.shape for name, array in remaining.items()}
         report = self._report(variant, shapes)
@@ -172,24 +191,19 @@ class Model:
         self, feeds: Mapping[str, Any], general: bool = False
     ) -> tuple[Variant, dict[str, Array]]:
         """The variant, and the inputs that are not built into it."""
-        arguments.check_names(feeds, self.inputs, "input", all_needed=True)
-        needs = self._variants.needs[True].values
-        arrays = {
-            port.name: x
-            if arguments.is_on_cuda(x := feeds[port.name]) and port.name not in needs
-            else arguments.as_input(x, port)
-            for port in self.inputs
-        }
+        arrays = self._variants.arrays(feeds, self.inputs)
         shapes = {name: x.shape for name, x in arrays.items()}
         select = partial(self._variants.select, True) if general else self._for_shapes
         variant = select(shapes, arrays)
-        return variant, {port.name: arrays[port.name] for port in variant.best.artifact.inputs}
+        return variant, {
+            port.name: arrays[port.name] for port in Ports.of(variant.best.artifact).inputs
+        }
 
     def _for_shapes(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Variant:
         variant = self._variants.select(False, shapes, feeds)
         try:
             if variant.assumes and variant.runnable:
-                variant.executable.workspace_bytes(shapes)
+                variant.executable.workspace_bytes(variant.with_hidden(shapes))
         except AssumptionFailed:
             return self._variants.select(True, shapes, feeds)
         return variant

@@ -12,6 +12,7 @@ import numpy as np
 
 from tenfuse.api.interface import Interface
 from tenfuse.api.onnx_source import OnnxSource, changed_since_compile
+from tenfuse.api.state_names import Patterns, matches
 from tenfuse.api.variants import Ports
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError
@@ -26,8 +27,10 @@ if TYPE_CHECKING:
 
 
 class OnnxRecipe:
-    def __init__(self, source: Any, shapes: Any, outputs: Any, constants: Any) -> None:
-        self.source = OnnxSource(source)
+    def __init__(
+        self, source: Any, shapes: Any, outputs: Any, constants: Any, state: Patterns = ()
+    ) -> None:
+        self.source, self.state = OnnxSource(source), state
         self.shapes, self.outputs, self.constants = shapes, outputs, constants
         self.weights_files: dict[str, object] = {}  # the stamp of each, when it was first read
         self.interface = b""  # as JSON, once a graph is built
@@ -66,7 +69,9 @@ class OnnxRecipe:
             shapes = {**(shapes or {}), **listed, **fixed}
         if values:
             constants = {**(constants or {}), **values}
-        graph = import_onnx(file, shapes, self.outputs, constants, general)
+        names = [port.name for port in file.proto.graph.input]
+        state = [name for pattern, _ in self.state for name in matches(pattern, names)]
+        graph = import_onnx(file, shapes, self.outputs, constants, general, state)
         for path in map(os.path.abspath, file.weights_files):
             if self.weights_files.setdefault(path, stamp(path)) != stamp(path):
                 raise changed_since_compile(path)

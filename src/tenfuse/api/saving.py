@@ -17,6 +17,7 @@ import numpy as np
 from tenfuse.api.variants import Build, Case, Needs, Ports, Variant, Variants
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.errors import InputError, ModelError, UnsupportedError
+from tenfuse.base.state import Slot, StateLayout
 from tenfuse.runtime.archive import Archive, ArchiveWriter
 from tenfuse.runtime.artifact import Artifact, DeviceCode, Fault, Slicing, TensorInfo
 from tenfuse.runtime.executable import Resources
@@ -52,7 +53,9 @@ def write_variants(file: BinaryIO, variants: Variants) -> None:
         "needs": [{"shapes": sorted(x.shapes), "values": sorted(x.values)} for x in needs],
         "variants": entries,
     }
-    writer.write(file, manifest)
+    if variants.state:
+        manifest["state"] = list(variants.state.items())
+    writer.write(file, manifest, version=2 if variants.state else 1)
 
 
 def read_variants(archive: Archive, resources: Resources) -> Variants:
@@ -65,6 +68,7 @@ def read_variants(archive: Archive, resources: Resources) -> Variants:
                 "Compile it again here"
             )
         variants = Variants(_cannot_compile, _read_ports(manifest), resources)
+        variants.state = dict(manifest.get("state", ()))
         for general, needs in zip((False, True), manifest["needs"], strict=True):
             variants.needs[general] = Needs(frozenset(needs["shapes"]), frozenset(needs["values"]))
         for entry in manifest["variants"]:
@@ -104,12 +108,13 @@ def build_entry(writer: ArchiveWriter, build: Build) -> Entry:
         "library": writer.add(artifact.code() or _cross_compiled(build)),
         "pool": writer.add(build.pool or build_pool(build.cpu).read_bytes()),
         "weights": [writer.add(weight) for weight in artifact.weights],
-        **_ports_entry(Ports.of(artifact)),
+        **_ports_entry(Ports(artifact.inputs, artifact.outputs, artifact.typical_shapes)),
         "faults": [asdict(fault) for fault in artifact.faults],
         "report": writer.add(build.report),
         "slicing": artifact.slicing and asdict(artifact.slicing),
         "open_outputs": artifact.open_outputs,
         "draws": artifact.draws,
+        **({"state": asdict(artifact.state)} if artifact.state else {}),
         "interface": writer.add(build.interface),
     } | ({"device": _device_entry(writer, artifact.device)} if artifact.device else {})
 
@@ -138,6 +143,16 @@ def _read_device(archive: Archive, entry: Entry) -> DeviceCode:
     )
 
 
+def _read_state(entry: Entry) -> StateLayout:
+    def slot(fields: Entry) -> Slot:
+        dims = (x if x is None else tuple(map(tuple, x)) for x in fields["first_dims"])
+        named = (fields[x] for x in ("axis", "spare", "reads_saved", "growing", "once"))
+        return Slot(*named, first_dims=tuple(dims))  # type: ignore[misc]
+
+    inputs, outputs = tuple(entry["inputs"]), tuple(entry["outputs"])
+    return StateLayout(tuple(map(slot, entry["slots"])), inputs, outputs, entry["measured"])
+
+
 def read_build(archive: Archive, entry: Entry) -> Build:
     ports, weights = _read_ports(entry), entry["weights"]
     artifact = Artifact(
@@ -152,6 +167,7 @@ def read_build(archive: Archive, entry: Entry) -> Build:
         None if (x := entry["open_outputs"]) is None else tuple(x),
         entry["draws"],
         {name: archive.read(x).decode() for name, x in entry.get("sources", {}).items()},
+        _read_state(entry["state"]) if "state" in entry else None,
     )
 
     def check() -> None:

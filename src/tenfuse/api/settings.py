@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tenfuse.api.model import Model
+from tenfuse.api.state_names import Patterns, check_replaces, paired
 from tenfuse.api.variants import (
     Build,
     Case,
@@ -25,7 +26,7 @@ from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Options
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Resources
-from tenfuse.system.target import Target, host_target, named_target
+from tenfuse.system.target import Target, host_target, least_target, named_target
 
 if TYPE_CHECKING:
     from tenfuse.ir.graph import Graph
@@ -38,6 +39,7 @@ Recipe = Callable[[bool, Mapping[str, Shape], Mapping[str, Array]], "Graph"]
 class Settings:
     options: Options
     targets: tuple[Target, ...]
+    state: Patterns = ()
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Settings:
@@ -55,7 +57,8 @@ class Settings:
 
     def build(self, recipe: Recipe, case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
         graph = _graph(recipe, case, values)
-        return tuple(_build(graph, target, self.options) for target in self.targets)
+        state = self._paired(_ports(graph)) if self.state else {}
+        return tuple(_build(graph, target, self.options, state) for target in self.targets)
 
     def model(self, make: Make, declare: Callable[[], Ports] | None = None) -> Model:
         """`declare` is asked only if no graph can be built before a call gives shapes or values."""
@@ -66,13 +69,22 @@ class Settings:
             if declare is None:
                 raise
             needs = dict.fromkeys((False, True), lack.needs)
-            return Model(Variants(make, declare(), resources, needs))
+            ports = declare()
+            return Model(Variants(make, ports, resources, needs, state=self._paired(ports)))
         ports = Ports.of(first.best.artifact)
         variants = Variants(make if first.assumes else _no_other, ports, resources)
+        variants.state = self._paired(ports)
         variants.made[Case()] = first
         if first.runnable:
             _ = first.executable  # so that the first call builds no pool, and cannot fail to load
         return Model(variants)
+
+    def _paired(self, ports: Ports) -> dict[str, str]:
+        inputs, outputs = ({x.name: x for x in side} for side in (ports.inputs, ports.outputs))
+        pairs = paired(self.state, list(inputs), list(outputs))
+        for old, new in pairs.items():
+            check_replaces(inputs[old], outputs[new])
+        return pairs
 
 
 def _no_other(case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
@@ -103,12 +115,23 @@ def _graph(recipe: Recipe, case: Case, values: Mapping[str, Array]) -> Graph:
         raise Unbuildable(str(lack), needs) from None
 
 
-def _build(graph: Graph, target: Target, options: Options) -> Build:
+def _ports(graph: Graph) -> Ports:
+    from tenfuse.host.artifacts import describe_port
+
+    signature = graph.signature
+    sides = signature.fed, signature.outputs
+    inputs, outputs = (tuple(describe_port(x, signature) for x in side) for side in sides)
+    return Ports(inputs, outputs, {})
+
+
+def _build(graph: Graph, target: Target, options: Options, state: Mapping[str, str]) -> Build:
     """Only plain data is kept, so the IR and the weights that were packed can go."""
     from tenfuse.pipeline import compile_graph
     from tenfuse.report.describe import describe
 
-    compiled = compile_graph(graph, target, options)
+    compiled = compile_graph(graph, target, options, state)
     # The build cache may drop the library before the model is first run or saved.
     artifact = replace(compiled.artifact, library=compiled.artifact.code())
-    return Build(target.host.name, artifact, json.dumps(describe(compiled)).encode())
+    features = {x for kernel in compiled.linked.kernels for x in kernel.features}
+    cpu = least_target(target.host, features).name
+    return Build(cpu, artifact, json.dumps(describe(compiled)).encode())

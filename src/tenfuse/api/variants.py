@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,12 @@ class Ports:
 
     @staticmethod
     def of(artifact: Artifact) -> Ports:
-        return Ports(artifact.inputs, artifact.outputs, artifact.typical_shapes)
+        """As the user knows them."""
+        inputs, outputs = artifact.inputs, artifact.outputs
+        if state := artifact.state:
+            inputs = tuple(inputs[n] for n in state.inputs)
+            outputs = tuple(outputs[n] for n in state.outputs)
+        return Ports(inputs, outputs, artifact.typical_shapes)
 
 
 class Unbuildable(UnsupportedError):
@@ -112,6 +118,10 @@ class Variant:
     def runnable(self) -> bool:
         return self.best.cpu in usable_targets()
 
+    def with_hidden(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Also those of the inputs that only a stream gives, at their typical sizes."""
+        return {**self.best.artifact.typical_shapes, **shapes}
+
     @cached_property
     def assumes(self) -> bool:
         return any(fault.assumption for fault in self.best.artifact.faults)
@@ -138,13 +148,17 @@ Make = Callable[[Case, Mapping[str, Array]], tuple[Build, ...]]
 
 @dataclass(eq=False)
 class Variants:
-    """`make` gets a case and its values as arrays. It may raise `Unbuildable`."""
+    """`make` gets a case and its values as arrays. It may raise `Unbuildable`.
+
+    `state` has, for each state's input, the output that replaces it.
+    """
 
     make: Make
     ports: Ports
     resources: Resources
     needs: dict[bool, Needs] = field(default_factory=lambda: {False: Needs(), True: Needs()})
     made: dict[Case, Variant] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
     # By process, since a fork may happen while another thread compiles.
     _locks: dict[int, threading.RLock] = field(default_factory=dict)
 
@@ -172,6 +186,17 @@ class Variants:
                 for kind in {general, True}:
                     self.needs[kind] |= lack.needs
 
+    def arrays(self, feeds: Mapping[str, Any], ports: Sequence[TensorInfo]) -> dict[str, Array]:
+        """The feeds, checked. Those on a GPU stay there unless `select` reads them."""
+        arguments.check_names(feeds, ports, "input", all_needed=True)
+        return {
+            port.name: x
+            if arguments.is_on_cuda(x := feeds[port.name])
+            and port.name not in self.needs[True].values
+            else arguments.as_input(x, port)
+            for port in ports
+        }
+
     def completed(self) -> dict[Case, Variant]:
         """The variants made so far, each with the general one that it may need."""
         made = dict(self.made)
@@ -191,6 +216,8 @@ class Variants:
                 f"the model is compiled anew for each shape or value of {names}, which exported C "
                 "cannot do. Fix them with shapes= or constants="
             )
+        if self.state:
+            raise UnsupportedError("a model with state cannot be exported")
         if first.best.artifact.device:
             raise UnsupportedError("only a model for the CPU can be exported. Use target='cpu'")
         if not first.best.artifact.sources:

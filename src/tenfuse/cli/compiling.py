@@ -52,6 +52,15 @@ def add_model_flags(
     add_program_flags(parser, kinds, whole=whole)
     parser.set_defaults(takes_saved=saved)
     add = parser.add_argument_group("compile options").add_argument
+    if not whole:
+        add(
+            "--state",
+            action="append",
+            type=_parse_state,
+            metavar="INPUT=OUTPUT",
+            help="an input that a stream keeps, and the output that replaces it; one * stands for "
+            "any text; may be repeated",
+        )
     add("--target", default="cpu", help="cpu, cuda, opencl, or a device such as cuda:1")
     add("--fusion", choices=FUSION_POLICIES, help="how operators join (default: %(default)s)")
     add("--memory", choices=MEMORY_MODES, help="how buffers share bytes (default: %(default)s)")
@@ -69,7 +78,7 @@ def add_model_flags(
         metavar="BYTES",
         help="workspace that a call may use, such as 64M",
     )
-    parser.set_defaults(**dataclasses.asdict(Options()))
+    parser.set_defaults(state=[], **dataclasses.asdict(Options()))
 
 
 def add_cpu_flag(parser: argparse.ArgumentParser) -> None:
@@ -112,11 +121,18 @@ def compile_model(arguments: argparse.Namespace, **more: Any) -> Model:
     at_load = {name: options[name] for name in ("threads", "workspace_limit")}
     changed = arguments.fixed_shape or arguments.max_shape or arguments.constant or arguments.keep
     changed = changed or arguments.target != "cpu" or Options(**options) != Options(**at_load)
-    if arguments.takes_saved and not changed and is_archive(arguments.model):
+    if arguments.takes_saved and not (changed or arguments.state) and is_archive(arguments.model):
         return tenfuse.load(arguments.model, **at_load)
-    options |= program_options(arguments) | more
+    options |= program_options(arguments) | {"state": dict(arguments.state)} | more
     with show_progress(sys.stderr):
         return tenfuse.compile(arguments.model, target=arguments.target, **options)
+
+
+def _parse_state(text: str) -> tuple[str, str]:
+    name, _, output = text.partition("=")
+    if not (name and output):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form INPUT=OUTPUT")
+    return name, output
 
 
 def parse_bytes(text: str) -> int:

@@ -25,6 +25,7 @@ from tenfuse.system.toolchain import BASE_FLAGS
 
 # Code reaches constants by offsets of 32 bits, and the rest of the program needs some of that.
 _MOST_WEIGHT_BYTES = (2 << 30) - (64 << 20)
+_POOL_SYMBOLS = "tf_pool_run", "tf_pool_cores", "tf_pool_revision"
 
 
 def check_name(name: object) -> None:
@@ -85,7 +86,7 @@ def export_c(
         "base_flags": " ".join(flag for flag in BASE_FLAGS if not flag.startswith("-O")),
     }
     pool = pool_sources()
-    pool["pool.h"] = renaming(prefix, ["tf_pool_run", "tf_pool_cores"]) + pool["pool.h"]
+    pool["pool.h"] = renaming(prefix, _POOL_SYMBOLS) + pool["pool.h"]
     generated: dict[str, Content] = {
         **pool,
         **{x: fill(x, **values) for x in ("model.c", "check.c", "no_threads.c", "processors.h")},

@@ -12,7 +12,7 @@ Operands broadcast as in NumPy. They must have one dtype, which a Python number 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -31,7 +31,7 @@ from tenfuse.frontends.typical_sizes import fit_typical_sizes
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import free_nodes
 from tenfuse.ir.quantized import QuantizedMatrix
-from tenfuse.ir.signature import Port, Signature
+from tenfuse.ir.signature import Port, Signature, Symbol
 
 # A number, a named free dim, or None for a free dim that is like no other.
 DimSpec = int | str | Dim | None
@@ -92,8 +92,12 @@ class Region:
 
 
 class Builder(Sizes):
-    def __init__(self, *, general: bool = False, specialize: bool = False) -> None:
+    def __init__(
+        self, *, general: bool = False, specialize: bool = False, state: Collection[str] = ()
+    ) -> None:
+        """`state` names the inputs that a stream will keep."""
         super().__init__(general)
+        self._state, self.has_state = state, bool(state)
         # Whether a branch that fixed inputs would decide asks for them, and whether one was met.
         self.specialize, self.could_specialize = specialize, False
         # The symbols for the elements of each tensor that sizes were read from.
@@ -143,6 +147,8 @@ class Builder(Sizes):
             for axis, dim in enumerate(dims)
         )
         self.inputs.append(Port(name, dtype, shape))
+        variables = (var for dim in shape for var in dim.variables)
+        (self._state_dims if name in self._state else self._fed_dims).update(variables)
         return self.add(g.Input(len(self.inputs) - 1), (), dtype, shape)
 
     def key(self) -> Tensor:
@@ -228,12 +234,19 @@ class Builder(Sizes):
         signature = Signature(
             (*self.inputs, *[Port("the call's key", DType.UINT64, ())] * draws),
             tuple(Port(name, x.dtype, x.shape) for name, x in outputs.items()),
-            fit_typical_sizes(self._symbols, self._guessed, tuple(self._checks.values())),
+            self._typical_symbols(),
             tuple(self._checks.values()),
             tuple(self._sources),
             draws,
         )
         return g.Graph(signature, nodes, results)
+
+    def _typical_symbols(self) -> tuple[Symbol, ...]:
+        """A guess for a dim that has turned out to be a number or a formula gives way to that."""
+        symbols = fit_typical_sizes(self._symbols, self._guessed, tuple(self._checks.values()))
+        typical = {x.var: x.typical for x in symbols}
+        found = {var: self.resolve(var.index).evaluate(typical) for var in self._guessed}
+        return tuple(replace(x, typical=max(found.get(x.var, x.typical), 0)) for x in symbols)
 
     def _resolved_nodes(
         self, nodes: Sequence[g.Node], results: Sequence[g.Node]

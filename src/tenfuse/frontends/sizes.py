@@ -31,6 +31,8 @@ class Sizes:
         self.general = general
         # For a size, the other sizes that have been checked to broadcast to it.
         self.covered: dict[Index, set[Index]] = {}
+        # A dim that only states have is never assumed to be nonempty, since a stream starts so.
+        self._state_dims, self._fed_dims = set[Var](), set[Var]()
         self._symbols: list[Symbol] = []
         self._guessed: set[Var] = set()
         self._named: dict[str, Index] = {}
@@ -99,7 +101,8 @@ class Sizes:
         slack = self.resolve(as_index(b) - a)
         if expr.at_most(0, slack):
             return True
-        nonempty = expr.substitute(slack, {var: var.index + 1 for var in slack.variables})
+        filled = slack.variables - (self._state_dims - self._fed_dims)
+        nonempty = expr.substitute(slack, {var: var.index + 1 for var in filled})
         symbols = {symbol.var for symbol in self._symbols if not symbol.computed}
         if self.general or not slack.variables <= symbols or not expr.at_most(0, nonempty):
             return False

@@ -30,18 +30,19 @@ def make_artifact(program: Linked, code: Code, host: Cpu) -> Artifact:
     signature = program.signature
     return Artifact(
         b"" if foreign_machine(host.flags) else build_library(code.files, host.flags),
-        tuple(_describe(port, signature) for port in signature.fed),
-        tuple(_describe(port, signature) for port in signature.outputs),
+        tuple(describe_port(port, signature) for port in signature.fed),
+        tuple(describe_port(port, signature) for port in signature.outputs),
         {x.name: tuple(dim.evaluate(signature.typical) for dim in x.shape) for x in signature.fed},
         tuple(program.weights.values()),
         code.faults,
         open_outputs=code.open_outputs,
         draws=signature.draws,
         sources=code.files,
+        state=signature.state,
     )
 
 
-def _describe(port: Port, signature: Signature) -> TensorInfo:
+def describe_port(port: Port, signature: Signature) -> TensorInfo:
     labels = {symbol.var.name: symbol.label for symbol in signature.symbols}
     shape = (
         re.sub(r"\bn\d+", lambda found: labels[found[0]], str(dim))

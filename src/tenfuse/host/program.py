@@ -267,7 +267,8 @@ class HostProgram:
         for step in self.flow.main[0].steps:  # which run whatever the values are
             if isinstance(step, f.Run):
                 printer.line(f"TF_TRY(tf_plan(frame, {step.part}));")
-        for number, dim in enumerate(dim for port in outputs for dim in port.shape):
+        dims = [dim for port in outputs for dim in port.shape]
+        for number, dim in enumerate([*dims, *self.signature.state_sizes]):
             printer.line(f"output_dims[{number}] = tf_imax({printer.index(dim)}, 0);")
         printer.line(f"*workspace_bytes = need{main}(frame);")
         printer.line("return 0;")

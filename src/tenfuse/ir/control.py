@@ -110,7 +110,7 @@ def sizes_of(node: g.Node) -> tuple[Index, ...]:
     match node.primitive:
         case g.Sizes(values):
             return node.shape + values
-        case g.Slice(start=offset) | g.Pad(before=offset):
+        case g.Slice(start=offset) | g.Pad(before=offset) | g.Overwrite(start=offset):
             return (*node.shape, offset)
     return node.shape
 
@@ -122,7 +122,7 @@ def free_nodes(nodes: tuple[g.Node, ...]) -> set[g.Node]:
     """
     constant, free = set[g.Node](), set[g.Node]()
     for node in nodes:
-        if isinstance(node.primitive, g.Input | g.Control | g.Result):
+        if isinstance(node.primitive, g.Input | g.Control | g.Result | g.Overwrite):
             continue
         if constant.issuperset(node.operands) and not any(x.variables for x in sizes_of(node)):
             constant.add(node)

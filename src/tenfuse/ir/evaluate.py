@@ -111,7 +111,7 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
     dtype = node.dtype.numpy
     x = operands[0] if operands else np.empty(())
     match node.primitive:
-        case g.Input() | g.Control() | g.Result():
+        case g.Input() | g.Control() | g.Result() | g.Overwrite():
             raise AssertionError("the node has no value of its own")
         case g.Constant(array):
             return array

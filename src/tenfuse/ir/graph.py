@@ -108,6 +108,17 @@ class Concat:
     axis: int
 
 
+@dataclass(frozen=True, eq=False)
+class Overwrite:
+    """A state's buffer, with the operand's rows in it from `start` on. It must be a result.
+
+    Its other elements are those that the caller has left in that output.
+    """
+
+    axis: int
+    start: Index
+
+
 @dataclass(frozen=True)
 class Reduce:
     """Drops `axes`."""
@@ -190,6 +201,7 @@ Primitive = (
     | Cast
     | View
     | Concat
+    | Overwrite
     | Reduce
     | Scan
     | Contract
@@ -235,9 +247,9 @@ class Graph:
             defined.add(node)
         for port, node in zip(self.signature.outputs, self.results, strict=True):
             expect(node in defined, f"the output {port.name!r} is not defined")
-            expect(
-                (port.dtype, port.shape) == (node.dtype, node.shape), "an output's type is stale"
-            )
+            # A state's port has its own dims, and its node those of its buffer.
+            fits = port.shape == node.shape or self.signature.state is not None
+            expect(port.dtype is node.dtype and fits, "an output's type is stale")
 
 
 def needed(nodes: tuple[Node, ...], results: tuple[Node, ...]) -> tuple[Node, ...]:
@@ -286,7 +298,7 @@ def _is_well_typed(node: Node) -> bool:
             return same_type and tuple(first.shape[axis] for axis in order) == shape
         case Broadcast():
             return same_type and len(first.shape) == len(shape)
-        case Slice(axis) | Pad(axis):
+        case Slice(axis) | Pad(axis) | Overwrite(axis):
             return same_type and same_but(axis, first.shape)
         case Window(axis):
             return same_type and same_but(axis, first.shape, shape[:-1])

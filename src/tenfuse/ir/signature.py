@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tenfuse.base.dtypes import DType
+from tenfuse.base.state import StateLayout
 from tenfuse.expr import Index, Shape, Var
 
 
@@ -66,7 +67,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Signature:
-    """If it `draws` random numbers, its last input is the call's key, as `interface.h` has it."""
+    """If it `draws` random numbers, its last input is the call's key, as `interface.h` has it.
+
+    With `state`, `tf_sizes` also gives the `state_sizes`, as `base.state` has it.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -74,6 +78,8 @@ class Signature:
     checks: tuple[Check, ...]
     sources: tuple[Source, ...]
     draws: bool = False
+    state: StateLayout | None = None
+    state_sizes: tuple[Index, ...] = ()
 
     @property
     def fed(self) -> tuple[Port, ...]:

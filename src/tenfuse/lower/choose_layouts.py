@@ -59,9 +59,9 @@ def choose_layouts(program: Stages) -> Stages:
             if largest.buffer in free:
                 free[name] = None
     for name in reversed(free):
-        if readers := program.readers[name]:
-            reader = stages[program.stages[readers[0]].name]
-            reorder(stages[name], _as_read(stages[name], reader))
+        readers = (stages[program.stages[number].name] for number in program.readers[name])
+        if first := next((x for x in readers if x.loads), None):
+            reorder(stages[name], _as_read(stages[name], first))
     constants = dict(program.constants)
     dense = tuple(_with_dense_constants(stage, program, constants) for stage in stages.values())
     return replace(program, stages=dense, homes=homes, constants=constants).pruned()

@@ -46,15 +46,28 @@ _Part = tuple[Index, _Element]  # of a concatenation, with its length
 
 
 def lower_graph(graph: g.Graph) -> s.Stages:
-    lowering = _Lowering(graph)
-    for node in graph.nodes:
-        lowering.elements[node] = lowering.lower(node)
-    homes = {}
-    for position, node in enumerate(graph.results):
+    lowering, homes = _Lowering(graph), dict[str, s.Home]()
+
+    def store(node: g.Node, position: int, whole: Shape, start: Shape) -> str:
+        """Copies the node into an output of the shape `whole`, from the index `start` on."""
         element = lowering.elements[node]
         lowering.add(node, element.index, s.Map(), element.value, element.views)
-        stage = lowering.stages[-1]
-        homes[stage.name] = s.Home(s.output_buffer(position), ZERO, s.row_major(stage.shape))
+        homes[name := lowering.stages[-1].name] = _home(position, node.shape, whole, start)
+        return name
+
+    for node in graph.nodes:
+        if not isinstance(place := node.primitive, g.Overwrite):
+            lowering.elements[node] = lowering.lower(node)
+            continue
+        (rows,), position, origin = node.operands, graph.results.index(node), _origin(node)
+        start = _with(origin, place.axis, place.start)
+        parts = () if ZERO in rows.shape else (store(rows, position, node.shape, start),)
+        index, nothing = _generic(node.shape, "i"), v.const(0, node.dtype)
+        lowering.elements[node] = lowering.add(node, index, s.Join(parts), nothing, frozenset())
+        homes[lowering.stages[-1].name] = _home(position, node.shape, node.shape, origin)
+    for position, node in enumerate(graph.results):
+        if not isinstance(node.primitive, g.Overwrite):
+            store(node, position, node.shape, _origin(node))
     stages, constants = tuple(lowering.stages), lowering.constants
     return s.Stages(graph.signature, stages, constants, homes, lowering.quantized).pruned()
 
@@ -190,7 +203,7 @@ class _Lowering:
                     return None, v.const(0, dtype)
                 keys = operands[0].value
                 return s.Sort(descending), v.cast(keys, keys.dtype.arithmetic)
-            case g.Control() | g.Result():
+            case g.Control() | g.Result() | g.Overwrite():
                 raise AssertionError("split_graph leaves only straight lines")
             case _:
                 assert_never(primitive)
@@ -230,6 +243,15 @@ class _Lowering:
         if not isinstance(plain, Load) or node.dtype.bytes <= value.dtype.bytes:
             return False
         return plain.buffer in self.constants or (node in self._factors and node.dtype.is_integer)
+
+
+def _origin(node: g.Node) -> Shape:
+    return (ZERO,) * len(node.shape)
+
+
+def _home(position: int, shape: Shape, whole: Shape, start: Shape) -> s.Home:
+    strides = (x for x, dim in zip(s.row_major(whole), shape, strict=True) if dim is not ONE)
+    return s.Home(s.output_buffer(position), s.flatten(start, whole), tuple(strides))
 
 
 def _is_of_sizes(value: Value) -> bool:

@@ -53,10 +53,15 @@ def place_results(program: Stages, options: Options) -> Stages:
         return origin.name
 
     # Last first, since a stage must know its own home before it shares it out.
-    result: list[Stage] = []
+    result, moved = list[Stage](), set[str]()
     for name in reversed(list(stages)):
         stage = stages[name]
-        if name in homes and not program.readers[name] and move_in(stage):
+        if isinstance(stage.kind, Join):  # the rows that a call adds to a state
+            parts = [move_in(stages[part]) or part for part in stage.kind.parts]
+            moved.update(set(stage.kind.parts).difference(parts))
+            result.append(replace(stage, kind=Join(tuple(parts))))
+            continue
+        if name in moved or (name in homes and not program.readers[name] and move_in(stage)):
             continue
         readers = [program.stages[number] for number in program.readers[name]]
         stored = name in homes or any(reader.factors for reader in readers)

@@ -24,7 +24,10 @@ _TOO_LARGE = "a size that the model computes calls for more bytes than any machi
 
 
 def split_graph(graph: g.Graph) -> flow.Flow:
-    if not any(isinstance(node.primitive, g.Control) for node in graph.nodes):
+    """A part's ports have the shapes of its nodes, so state always makes a part of its own."""
+    if not graph.signature.state and not any(
+        isinstance(x.primitive, g.Control) for x in graph.nodes
+    ):
         return flow.straight(graph.signature, graph)
     signature, program = graph.signature, _Program(graph.signature)
     inputs = [next(program.values) for _ in signature.inputs]

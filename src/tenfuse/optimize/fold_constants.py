@@ -135,7 +135,7 @@ def _is_fixed(node: g.Node) -> bool:
             sizes = (offset,)
         case g.Constant() | g.Iota():
             pass
-        case g.Input() | g.Control() | g.Quantized():
+        case g.Input() | g.Control() | g.Quantized() | g.Overwrite():
             return False
     fixed = all(size.value is not None for size in (*node.shape, *sizes))
     return fixed and isinstance(node.primitive, g.Primitive)

@@ -16,7 +16,9 @@ def drop_idle_view(_: Rewriter, node: g.Node) -> g.Node | None:
         case g.Transpose(order):
             idle = order == tuple(range(len(order)))
         case g.Slice(_, start, step):
-            idle = start is ZERO and step == 1
+            # A state's buffer must stay the one result that it is.
+            is_state = isinstance(node.operands[0].primitive, g.Overwrite)
+            idle = start is ZERO and step == 1 and not is_state
         case g.Pad(_, before):
             idle = before is ZERO
         case _:

@@ -75,6 +75,7 @@ class Figures:
     # declared maximum, or at 0 where that is None.
     planned_at_run_time_from: int | None = None
     computed_sizes: dict[str, int | None] = field(default_factory=dict)
+    state_bytes: int = 0  # of the inputs that a stream keeps
 
 
 def by_kernel(figures: Figures) -> dict[str, list[Launch]]:

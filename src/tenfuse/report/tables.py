@@ -55,6 +55,8 @@ def caveats(figures: Figures) -> list[list[str]]:
         sizes = ", ".join(f"{printable(x)} = {n or 0}" for x, n in figures.computed_sizes.items())
         clause = f"plans the workspace from launch {first} on; the figures are for {sizes}"
         rows.append(["run time", clause])
+    if figures.state_bytes:
+        rows.append(["state", f"{figures.state_bytes:,} bytes, which a stream keeps between calls"])
     if figures.slices > 1:
         rows.append(["slices", f"{figures.slices} of the batch; the figures are for the largest"])
     return rows

@@ -22,7 +22,8 @@ from tenfuse.base.errors import ModelError, UnsupportedError
 
 # As in PNG, the first byte and the line end show a transfer that took the file for text.
 MAGIC = b"\x89tenfus\n"
-VERSION = 1
+# A file is of the lowest format that has all that it uses. The second adds state.
+VERSION = 2
 # The magic, the version, and the manifest's CRC-32, offset and length.
 _HEADER = struct.Struct("<8sIIQQ")
 
@@ -61,9 +62,9 @@ class ArchiveWriter:
             self._end += max(1, -(-blob.size // ALIGNMENT)) * ALIGNMENT
         return [offset, *key]
 
-    def write(self, file: BinaryIO, manifest: Mapping[str, Any]) -> None:
+    def write(self, file: BinaryIO, manifest: Mapping[str, Any], version: int = 1) -> None:
         text = json.dumps(manifest).encode()
-        position = file.write(_HEADER.pack(MAGIC, VERSION, zlib.crc32(text), self._end, len(text)))
+        position = file.write(_HEADER.pack(MAGIC, version, zlib.crc32(text), self._end, len(text)))
         for offset, blob in (*self._blobs.items(), (self._end, flat_bytes(text))):
             position += file.write(bytes(offset - position)) + file.write(blob.data)
 

@@ -76,6 +76,11 @@ def as_shape(value: Any, port: TensorInfo) -> Shape:
     return shape
 
 
+def packed(shapes: Iterable[Shape]) -> bytes:
+    """All their dims, as int64."""
+    return np.array([dim for shape in shapes for dim in shape], np.int64).tobytes()
+
+
 def check_destination(array: object, port: TensorInfo, shape: Shape) -> None:
     if not isinstance(array, np.ndarray) or not array.flags.writeable:
         raise InputError(f"out[{port.name!r}] must be a writable NumPy array")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.base.dtypes import ALIGNMENT, Array
+from tenfuse.base.state import StateLayout
 
 # The shape of an input or output whose rank is known only at each call.
 OPEN_RANK = ("...",)
@@ -71,6 +72,7 @@ class Artifact:
 
     With `open_outputs`, `tf_run` takes a `tf_ledger`, which has the outputs at these positions.
     If it `draws` random numbers, it takes a key after the `inputs`.
+    With `state`, its ports are those that `base.state` lists.
     """
 
     library: Path | bytes
@@ -86,6 +88,22 @@ class Artifact:
     # The C files by name, which a saved file lacks. For a processor of another family `library`
     # is empty until it is saved, so that an export needs no cross compiler.
     sources: Mapping[str, str] = field(default_factory=dict)
+    state: StateLayout | None = None
+
+    @property
+    def feeds(self) -> tuple[TensorInfo, ...]:
+        """The inputs but for those that a stream binds."""
+        state = self.state
+        return self.inputs[: len(state.inputs) - len(state.slots)] if state else self.inputs
+
+    @property
+    def states(self) -> tuple[TensorInfo, ...]:
+        return self.inputs[len(self.feeds) : len(self.state.inputs)] if self.state else ()
+
+    @property
+    def results(self) -> tuple[TensorInfo, ...]:
+        state = self.state
+        return self.outputs[: len(state.outputs) - len(state.slots)] if state else self.outputs
 
     def code(self) -> bytes:
         return self.library if isinstance(self.library, bytes) else self.library.read_bytes()

@@ -29,8 +29,8 @@ class Block:
 
     __slots__ = ("address", "memory", "offset", "size")
 
-    def __init__(self, size: int) -> None:
-        alignment = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
+    def __init__(self, size: int, huge_pages: bool = True) -> None:
+        alignment = _HUGE_PAGE if huge_pages and size >= _HUGE_PAGE else ALIGNMENT
         try:
             if size < _MAPPED_BYTES:
                 self.memory: Array = np.empty(size + alignment, np.uint8)
@@ -46,7 +46,8 @@ class Block:
         if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
             # Only whole huge pages, so that the block takes no more memory than its size.
             with suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE, self.offset, size - size % _HUGE_PAGE)
+                advice = mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE
+                pages.madvise(advice, self.offset, size - size % _HUGE_PAGE * huge_pages)
 
     def bytes(self) -> Array:
         return self.memory[self.offset : self.offset + self.size]

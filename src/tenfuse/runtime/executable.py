@@ -7,12 +7,10 @@ from __future__ import annotations
 
 import ctypes
 import math
-import re
 import struct
 import threading
 from bisect import bisect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise, zip_longest
 from typing import Any
@@ -20,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from tenfuse.base.dtypes import Array
-from tenfuse.base.errors import Error, InputError, ResourceError
+from tenfuse.base.errors import Error, InputError
 from tenfuse.runtime import arguments
-from tenfuse.runtime.arguments import Shape
+from tenfuse.runtime.arguments import Shape, packed
 from tenfuse.runtime.artifact import Artifact
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.ledger import Ledger
@@ -30,6 +28,9 @@ from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.runtime.pool import HOST, pool_run
 from tenfuse.runtime.refusals import blame_input
 from tenfuse.runtime.results import Results
+from tenfuse.runtime.sizer import AssumptionFailed as AssumptionFailed
+from tenfuse.runtime.sizer import Call as Call
+from tenfuse.runtime.sizer import Plan, Sizer, fault_of
 from tenfuse.runtime.stopping import PoolRun, Stop, stoppable
 from tenfuse.runtime.workspaces import Workspaces
 from tenfuse.system.target import default_threads
@@ -40,20 +41,8 @@ _MOST_TIMED_LAUNCHES = 1 << 16
 _Outcome = ctypes.c_int64 * 3
 
 
-class AssumptionFailed(InputError):
-    """The call may be valid, but needs the general variant of the program."""
-
-
-class Call(ctypes.Structure):
-    """The `tf_call` of `interface.h`."""
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("dims", "inputs", "outputs", "weights", "space")),
-        ("threads", ctypes.c_int64),
-        ("parallel_for", ctypes.c_void_p),
-        ("fault", ctypes.c_int64),
-        ("detail", ctypes.c_int64 * 2),
-    )
+# Gives the plan for feeds of these shapes, in a program with state.
+Planner = Callable[[Sequence[Shape]], Plan]
 
 
 class Resources:
@@ -75,18 +64,9 @@ class Resources:
             held.release()
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    workspace_bytes: int
-    outputs: tuple[tuple[str, Shape, np.dtype[Any], int, Results], ...]
-    dims: Array
-    request: bytes  # the fields of a `tf_request` before `interruptible`
-    # For a call in slices: the first row and the plan of each, and each tensor's bytes a row.
-    slices: tuple[tuple[int, _Plan], ...] = ()
-    row_bytes: tuple[int, ...] = ()
-
-
 class Executable:
+    """`feeds` and `results` are its ports, but for those that a stream binds."""
+
     def __init__(self, artifact: Artifact, resources: Resources, pool: bytes | None = None) -> None:
         self.artifact, self._resources = artifact, resources
         self._workspaces = resources.workspaces
@@ -97,7 +77,20 @@ class Executable:
         self._input_count = len(artifact.inputs) + artifact.draws
         words = 4 + self._input_count + len(artifact.outputs) + self._open_ended
         self._pack = struct.Struct(f"{words}Q").pack
-        self._plans: dict[tuple[Shape, ...], _Plan] = {}
+        self._plans: dict[tuple[Shape, ...], Plan] = {}
+        self.feeds, self.results = artifact.feeds, artifact.results
+        self._request = (
+            function_address(self._library.tf_run),
+            ctypes.addressof(HOST),
+            address(self._weights),
+            resources.threads,
+            resources.cores,
+            self._input_count,
+        )
+
+    def sizer(self) -> Sizer:
+        results = [self._resources.results(port.name) for port in self.results]
+        return Sizer(self.artifact, self._library.tf_sizes, self._request, results)
 
     def workspace_bytes(self, shapes: Mapping[str, Shape]) -> int:
         key = tuple(shapes[port.name] for port in self.artifact.inputs)
@@ -119,8 +112,19 @@ class Executable:
         stop: Stop | None = None,
     ) -> dict[str, Array]:
         """`seconds`, if given, is extended by the time of each launch. `key` is the `tf_key`."""
+        return self.step(feeds, out, seconds, key, stop, None)
+
+    def step(
+        self,
+        feeds: Mapping[str, Any],
+        out: Mapping[str, Array] | None,
+        seconds: list[float] | None,
+        key: int,
+        stop: Stop | None,
+        planner: Planner | None,
+    ) -> dict[str, Array]:
         pool_run = self._pool_run if stop is None else stoppable(self._pool_run, stop)
-        ports = self.artifact.inputs
+        ports = self.feeds
         if type(feeds) is not dict or len(feeds) != len(ports):
             arguments.check_names(feeds, ports, "input", all_needed=True)
         arrays, shapes, pointers = [], [], []
@@ -138,12 +142,12 @@ class Executable:
             arrays.append(x)
             shapes.append(x.shape)
             pointers.append(address(x))
+        plan = self._plans.get(tuple(shapes)) or self._admit(shapes, planner)
+        if kept := plan.kept:
+            pointers += kept.inputs()
         if self.artifact.draws:
             arrays.append(np.array(key, np.uint64))
             pointers.append(address(arrays[-1]))
-        plan = self._plans.get(tuple(shapes))
-        if plan is None:
-            plan = self._admit(shapes)
         if self._open_ended:
             return self._fill(out, self._run_open_ended(pool_run, plan, pointers, seconds))
 
@@ -158,6 +162,8 @@ class Executable:
                 outputs[name] = np.ndarray(shape, dtype, block.memory, block.offset)
                 results.remember(block)
                 pointers.append(block.address)
+        if kept:
+            pointers += kept.outputs()
 
         timing = (0, 0)
         if seconds is not None:
@@ -189,12 +195,13 @@ class Executable:
         return outputs
 
     def _run_open_ended(
-        self, pool_run: PoolRun, plan: _Plan, inputs: list[int], seconds: list[float] | None
+        self, pool_run: PoolRun, plan: Plan, inputs: list[int], seconds: list[float] | None
     ) -> dict[str, Array]:
         """For a model whose workspace, and perhaps outputs, have sizes that depend on values."""
         ledger = Ledger(self.artifact, self._workspaces, plan.workspace_bytes)
         outputs = {x[0]: _result(*x[1:]) for x in plan.outputs}
-        pointers = [*inputs, *map(address, outputs.values()), ledger.address]
+        kept = plan.kept.outputs() if plan.kept else []
+        pointers = [*inputs, *map(address, outputs.values()), *kept, ledger.address]
         times = np.empty(0 if seconds is None else _MOST_TIMED_LAUNCHES)
         thread, outcome = threading.get_ident(), _Outcome()
         head = thread == threading.main_thread().ident, address(times), times.size
@@ -224,23 +231,25 @@ class Executable:
         """Copies into `out`, whose shapes could not be checked before the call."""
         if out is None:
             return outputs
-        arguments.check_names(out, self.artifact.outputs, "output", all_needed=False)
-        for port in self.artifact.outputs:
+        arguments.check_names(out, self.results, "output", all_needed=False)
+        for port in self.results:
             if port.name in out:
                 arguments.check_destination(out[port.name], port, outputs[port.name].shape)
         for name, array in out.items():
             np.copyto(array, outputs[name])
         return outputs | dict(out)
 
-    def _admit(self, shapes: Sequence[Shape]) -> _Plan:
-        plan = self._plan(shapes)
+    def _admit(self, shapes: Sequence[Shape], planner: Planner | None = None) -> Plan:
+        plan = (planner or self._plan)(shapes)
         self._workspaces.check(plan.workspace_bytes)
+        if planner:
+            return plan
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[tuple(shapes)] = plan
         return plan
 
-    def _plan(self, shapes: Sequence[Shape]) -> _Plan:
+    def _plan(self, shapes: Sequence[Shape]) -> Plan:
         """In as few near-equal slices as keep the workspace within its goal and its limit."""
         whole, slicing = self._plan_whole(shapes, explained=True), self.artifact.slicing
         if slicing is None or (batch := shapes[slicing.inputs[0]][0]) < 2:
@@ -251,7 +260,7 @@ class Executable:
             return whole
 
         @cache
-        def of_rows(rows: int) -> _Plan:
+        def of_rows(rows: int) -> Plan:
             return self._plan_whole(
                 [(rows, *x[1:]) if n in slicing.inputs else x for n, x in enumerate(shapes)]
             )
@@ -270,55 +279,28 @@ class Executable:
         steps += [0] * self.artifact.draws
         steps += [size // batch for _, _, _, size, _ in whole.outputs]
         largest = max(part.workspace_bytes for _, part in slices)
-        return replace(whole, workspace_bytes=largest, slices=slices, row_bytes=tuple(steps))
+        return whole._replace(workspace_bytes=largest, slices=slices, row_bytes=tuple(steps))
 
-    def _sizes(self, shapes: Sequence[Shape]) -> tuple[int, Call, Array, ctypes.c_int64, Any]:
-        """The status of `tf_sizes`, its call and dims, the workspace's size and the outputs'."""
-        dims = np.array([dim for shape in shapes for dim in shape], np.int64)
-        call = Call(dims=address(dims), threads=self._resources.threads)
-        size = ctypes.c_int64()
-        found = (ctypes.c_int64 * sum(len(port.shape) for port in self.artifact.outputs))()
-        status = self._library.tf_sizes(ctypes.byref(call), ctypes.byref(size), found)
-        return status, call, dims, size, found
-
-    def _plan_whole(self, shapes: Sequence[Shape], *, explained: bool = False) -> _Plan:
-        artifact, resources = self.artifact, self._resources
-        checked = list(map(arguments.as_shape, shapes, artifact.inputs))
-        status, call, dims, size, found = self._sizes(checked)
-        if status:
-            error = self._fault(status, call.detail)
+    def _plan_whole(self, shapes: Sequence[Shape], *, explained: bool = False) -> Plan:
+        ports, sizer = self.artifact.inputs, self.sizer()
+        checked = list(map(arguments.as_shape, shapes, ports))
+        try:
+            sizer.run(packed(checked))
+        except InputError as error:
             # A check of a declared maximum names its input itself.
-            if explained and type(error) is InputError and not str(error).startswith("axis "):
-                cause = blame_input(artifact.inputs, checked, lambda x: self._sizes(x)[0])
-                error = InputError(f"{cause} ({error})") if cause else error
-            raise error
-        remaining, outputs = iter(found), []
-        for position, port in enumerate(artifact.outputs):
-            shape = tuple(next(remaining) for _ in port.shape)
-            shape = (0,) if position in (artifact.open_outputs or ()) else shape
-            count = math.prod(shape) * port.dtype.itemsize
-            outputs.append((port.name, shape, port.dtype, count, resources.results(port.name)))
-        if min([size.value, *found]) < 0:
-            raise ResourceError("the sizes of this call overflow 64 bits. Use smaller inputs")
-        request = struct.pack(
-            "7Q",
-            function_address(self._library.tf_run),
-            ctypes.addressof(HOST),
-            address(dims),
-            address(self._weights),
-            resources.threads,
-            resources.cores,
-            self._input_count,
-        )
-        return _Plan(size.value, tuple(outputs), dims, request)
+            vague = explained and type(error) is InputError and not str(error).startswith("axis ")
+            if cause := vague and blame_input(ports, checked, lambda x: sizer.status(packed(x))):
+                raise InputError(f"{cause} ({error})") from None
+            raise
+        return sizer.plan()
 
     def _direct_outputs(
-        self, out: Mapping[str, Array], plan: _Plan, inputs: Sequence[Array]
+        self, out: Mapping[str, Array], plan: Plan, inputs: Sequence[Array]
     ) -> set[str]:
         """Those that kernels can write in place. The others are filled by a copy at the end."""
-        arguments.check_names(out, self.artifact.outputs, "output", all_needed=False)
+        arguments.check_names(out, self.results, "output", all_needed=False)
         spans = [(*_span(x), "") for x in inputs if x.size]
-        for port, (name, shape, *_) in zip(self.artifact.outputs, plan.outputs, strict=True):
+        for port, (name, shape, *_) in zip(self.results, plan.outputs, strict=True):
             if name in out:
                 arguments.check_destination(out[name], port, shape)
                 spans.append((*_span(out[name]), name))
@@ -331,9 +313,7 @@ class Executable:
         return direct
 
     def _fault(self, status: int, details: Sequence[int]) -> Error:
-        fault = self.artifact.faults[status - 1]
-        message = re.sub("[\0\1]", lambda found: str(details[ord(found[0])]), fault.message)
-        return (AssumptionFailed if fault.assumption else InputError)(message)
+        return fault_of(self.artifact, status, details)
 
 
 def _span(array: Array) -> tuple[int, int]:

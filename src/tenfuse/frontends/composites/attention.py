@@ -48,10 +48,12 @@ def attend(
     *,
     scale: float | None = None,
     cap: float = 0.0,
+    sinks: Tensor | None = None,
 ) -> Attended:
     """Masks broadcast to [batch, heads, queries, keys]: bools say what is seen, and floats add.
 
-    A query that sees no key yields zeros.
+    A query that sees no key yields zeros. `sinks` are the score, for each head, of one more key
+    whose value is zero. They change only the output.
     """
     if not query.rank == key.rank == value.rank == 4:
         raise query.builder.error("queries, keys and values must have rank 4")
@@ -70,6 +72,13 @@ def attend(
         masked = where(mask, masked, _HIDDEN) if is_test else masked + cast(mask, masked.dtype)
     weights = softmax(masked, [-1])
     output = contract(weights, "bhgqk", cast(value, weights.dtype), "bhkf", "bhgqf")
+    if sinks is not None:
+        # These are the softmax's own maximum and sum, since the builder makes a node only once.
+        peak = reduce(Op.MAX, masked, [-1], keepdims=True)
+        mass = reduce(Op.ADD, elementwise(Op.EXP, masked - peak), [-1], keepdims=True)
+        sinks = views.broadcast_to(cast(sinks, mass.dtype), query.shape[1:2])
+        sinks = views.reshape(sinks, (*mass.shape[1:3], 1, 1))
+        output = output * (mass / (mass + elementwise(Op.EXP, sinks - peak)))
     if masks:
         # After the product, which leaves the softmax itself in its ordinary form.
         blind = elementwise(Op.EQ, reduce(Op.MAX, masked, [-1], keepdims=True), _HIDDEN)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import onnx
@@ -30,13 +30,15 @@ def import_onnx(
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     general: bool = False,
+    state: Collection[str] = (),
 ) -> Graph:
     """With `outputs`, the inputs that those do not depend on are dropped.
 
     An output that is a sequence becomes `name[0]`, `name[1]` and so on. An initializer that is
     also listed as an input is a constant, unless `shapes` names it. `constants` replaces any.
+    `state` names the inputs that a stream will keep.
     """
-    result = _translate(source, shapes, outputs, constants, general)
+    result = _translate(source, shapes, outputs, constants, general, state)
     if isinstance(result, Problems):
         raise result.error()
     return result
@@ -59,16 +61,17 @@ def _translate(
     outputs: Sequence[str] | None,
     constants: Mapping[str, ArrayLike] | None,
     general: bool,
+    state: Collection[str] = (),
 ) -> Graph | Problems:
     require_dicts(shapes, constants)
     file = source if isinstance(source, ModelFile) else ModelFile(source)
     try:
-        return _build(file, shapes or {}, outputs, constants or {}, general)
+        return _build(file, shapes or {}, outputs, constants or {}, general, state)
     except ModelError:
         # The contradiction may lie in what was assumed, as when a free dim can only be 1.
         if not general:
             with suppress(ModelError):
-                return _build(file, shapes or {}, outputs, constants or {}, general=True)
+                return _build(file, shapes or {}, outputs, constants or {}, True, state)
         raise
 
 
@@ -78,12 +81,13 @@ def _build(
     outputs: Sequence[str] | None,
     constants: Mapping[str, ArrayLike],
     general: bool,
+    state: Collection[str],
 ) -> Graph | Problems:
     """Branches and sizes are left to run time, unless the model then cannot be compiled."""
-    builder = Builder(general=general)
+    builder = Builder(general=general, state=state)
     result = _build_with(builder, file, shapes, outputs, constants)
     if isinstance(result, Problems) and builder.could_specialize:
-        builder = Builder(general=general, specialize=True)
+        builder = Builder(general=general, specialize=True, state=state)
         return _build_with(builder, file, shapes, outputs, constants)
     return result
 

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
-from tenfuse.expr import Index, Size, as_index
+from tenfuse.expr import Index, Size, as_index, less
 from tenfuse.frontends import control, known, views
 from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.shaping import move_axis, unsqueeze
+from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.control import Tensors
 from tenfuse.frontends.limits import MAX_PARTS
 from tenfuse.frontends.onnx.appending_loop import appending_loop
 from tenfuse.frontends.onnx.registry import Call, operator
 from tenfuse.frontends.onnx.values import Subgraph, TensorList, Value
-from tenfuse.frontends.primitives import concat
+from tenfuse.frontends.primitives import cast, concat
 from tenfuse.ir.control import LARGEST_SIZE
 
 
@@ -25,6 +26,10 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
     if known.value(condition) is not None or (builder.specialize and known.can_fix(condition)):
         return then_branch() if known.integer(condition, "the condition") else else_branch()
     builder.could_specialize |= known.can_fix(condition)
+    if builder.has_state and known.can_fix(condition) and known.symbolic(condition) is None:
+        # As a size it is known before the call runs, and so is how each arm updates the state.
+        (flag,) = read_sizes(views.reshape(condition, ()))
+        condition = cast(builder.sizes(less(0, flag)), condition.dtype)
     return control.branch(
         condition,
         lambda: _tensors(builder, then_branch()),

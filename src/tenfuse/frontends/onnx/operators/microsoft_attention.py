@@ -10,15 +10,14 @@ from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites import attention as heads
 from tenfuse.frontends.composites import quantization
-from tenfuse.frontends.composites.activations import clip
-from tenfuse.frontends.composites.indexing import select, take
+from tenfuse.frontends.composites.indexing import select
 from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.composites.resizing import along
 from tenfuse.frontends.composites.shaping import split, unsqueeze
 from tenfuse.frontends.onnx.operators.attention import rotary_embedding
 from tenfuse.frontends.onnx.operators.microsoft import MICROSOFT, plus, rows
 from tenfuse.frontends.onnx.registry import operator
-from tenfuse.frontends.primitives import cast, concat, gather, where
+from tenfuse.frontends.primitives import cast, concat, where
 from tenfuse.frontends.sizes import either
 
 _FILTER = -10000.0
@@ -32,6 +31,7 @@ def attention(
     mask: Tensor | None = None,
     past: Tensor | None = None,
     score_bias: Tensor | None = None,
+    past_length: Tensor | None = None,
     *,
     num_heads: int,
     do_rotary: int = 0,
@@ -42,10 +42,13 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Tensor | None]:
-    _refuse(x, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(x, do_rotary=do_rotary)
+    if past_present_share_buffer and past_length is None:
+        raise x.builder.error("past_present_share_buffer needs the past sequence length")
+    past_length = past_length if past_present_share_buffer else None
     packed = cast(plus(matmul(x, weights), bias), x.dtype)
     settings = num_heads, mask_filter_value, scale, unidirectional
-    return _self_attention(packed, qkv_hidden_sizes, mask, past, score_bias, *settings)
+    return _self_attention(packed, qkv_hidden_sizes, mask, past, score_bias, *settings, past_length)
 
 
 @operator("QAttention", domain=MICROSOFT)
@@ -67,7 +70,7 @@ def quantized_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Tensor | None]:
-    _refuse(x, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(x, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     total = quantization.integer_matmul(x, weights, x_zero, weight_zero)
     packed = plus(quantization.dequantize(total, x_scale * weight_scale, None), bias)
     settings = num_heads, mask_filter_value, scale, unidirectional
@@ -91,8 +94,10 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Tensor]:
-    """Keys and values of rank 4 are already in heads, with their biases added."""
-    _refuse(query, past_sequence_length=past_length is not None)
+    """Keys and values of rank 4 are already in heads, with their biases added.
+
+    With `past_length`, the past is a buffer with that many rows in use, and keeps its length.
+    """
     if key is None or value is None:
         packed = query if key is None else key
         unpacked = [select(packed, 3, part) for part in range(3 if key is None else 2)]
@@ -105,114 +110,21 @@ def multi_head_attention(
             x, start = heads.split_heads(cast(plus(x, own), x.dtype), num_heads), start + x.shape[2]
         parts.append(x)
     query, key, value = parts
+    presents, held = [key, value], expr.ZERO
     if past_key is not None and past_value is not None:
-        key, value = concat([past_key, key], 2), concat([past_value, value], 2)
+        used = None
+        if past_length is not None:
+            used = known.size(past_length, "the past sequence length", natural=True)
+        held = past_key.shape[2] if used is None else used
+        key, presents[0] = _extended(past_key, key, used)
+        value, presents[1] = _extended(past_value, value, used)
     masks = [] if score_bias is None else [score_bias]
     if mask is not None:
         masks.append(_penalty(mask, key, mask_filter_value))
     if unidirectional:
-        masks.append(_causal(query, key, 0 if past_key is None else past_key.shape[2]))
+        masks.append(_causal(query, key, held))
     attended = heads.attend(query, key, value, masks, scale=scale or None)
-    return [heads.join_heads(attended.output), key, value]
-
-
-@operator("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(
-    query: Tensor,
-    key: Tensor | None,
-    value: Tensor | None,
-    past_key: Tensor | None,
-    past_value: Tensor | None,
-    last_places: Tensor,
-    total_length: Tensor,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    positions: Tensor | None = None,
-    score_bias: Tensor | None = None,
-    sinks: Tensor | None = None,
-    *,
-    kv_num_heads: int,
-    num_heads: int,
-    causal: int = 1,
-    do_rotary: int = 0,
-    k_norm_epsilon: float = 0.0,
-    k_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0,
-    local_window_size: int = -1,
-    q_norm_epsilon: float = 0.0,
-    qk_norm_epsilon: float = 0.0,
-    qk_output: int = 0,
-    rotary_interleaved: int = 0,
-    scale: float = 0.0,
-    sliding_window_cache: int = 0,
-    smooth_softmax: int = 0,
-    softcap: float = 0.0,
-    v_quant_type: str = "NONE",
-) -> list[Tensor]:
-    """Each row has its own length, one more than `last_places`. The cache is padded at its end.
-
-    Keys and values may be empty, and the past then holds those of these queries already.
-    The epsilons are for norms whose weights are later inputs, which are refused.
-    """
-    _refuse(
-        query,
-        smooth_softmax=smooth_softmax == 1,
-        head_sink=sinks is not None,
-        qk_output=qk_output,
-        sliding_window_cache=sliding_window_cache,
-        k_quant_type=k_quant_type != "NONE",
-        v_quant_type=v_quant_type != "NONE",
-        kv_cache_bit_width=kv_cache_bit_width,
-    )
-    builder, counts = query.builder, (num_heads, kv_num_heads, kv_num_heads)
-    if not causal and local_window_size >= 0:
-        raise builder.error("local_window_size needs causal attention")
-    if key is None or value is None:
-        query, key, value = split(heads.split_heads(query, sum(counts)), 1, counts)
-    else:
-        query, key, value = map(heads.split_heads, (query, key, value), counts)
-    value = views.conform(value, 2, key.shape[2], "there are {} keys, but {} values")
-    total = known.size(total_length, "the total sequence length")
-    fresh, added = query.shape[2], key.shape[2]
-    held = expr.ZERO if past_key is None else past_key.shape[2]
-    builder.require(
-        either(added, fresh, expr.ZERO), "there are {} keys for {} queries", added, fresh
-    )
-    message = "the total sequence length is {}, but there are only {} keys"
-    builder.require(expr.less(total, held + added + 1), message, total, held + added)
-    length, is_prompt = expr.maximum(total, held), expr.equal(total, fresh)
-    lasts = views.reshape(cast(last_places, DType.INT64), (query.shape[0], 1))
-    ends = rows(builder.iota(length), lasts, least=(fresh - 1) * (1 - is_prompt)) + 1
-    starts = (ends - fresh) * (1 - is_prompt)
-    if do_rotary:
-        if cos is None or sin is None:
-            raise builder.error("do_rotary needs the cosines and the sines")
-        places = builder.iota(fresh)
-        places = starts + places if positions is None else _given(positions, query, is_prompt)
-
-        def turned(x: Tensor) -> Tensor:
-            own = views.slice_axis(places, 1, 0, x.shape[2])
-            angles = rows(cos, own), rows(sin, own)
-            return heads.rotate(x, *angles, interleaved=bool(rotary_interleaved))
-
-        query, key = turned(query), turned(key)
-    starts, ends = along(starts, 0, 4), along(ends, 0, 4)
-    begins = starts
-    if added is not fresh:
-        # A row of zeros is there to be read where there is no other.
-        key, value = (views.pad(x, 2, 0, 1) for x in (key, value))
-        begins = starts + (ends - starts) * expr.equal(added, 0)
-    key, value = (
-        _cached(*x, begins, added, length) for x in ((past_key, key), (past_value, value))
-    )
-    before = local_window_size - 1 if local_window_size >= 0 else None
-    masks = heads.band(query, key, starts, before, 0 if causal else None)
-    masks.append(builder.iota(length) < ends)
-    if score_bias is not None:
-        score_bias = views.conform(score_bias, 3, total, "there are {} keys, but biases for {}")
-        masks.append(views.pad(score_bias, 3, 0, length - total))
-    attended = heads.attend(query, key, value, masks, scale=scale or None, cap=softcap)
-    return [heads.join_heads(attended.output), key, value]
+    return [heads.join_heads(attended.output), *presents]
 
 
 @operator("RotaryEmbedding", domain=MICROSOFT)
@@ -229,7 +141,7 @@ def rotary(
     scale: float = 1.0,
 ) -> Tensor:
     """A vector of one position is that of the first token."""
-    _refuse(x, scale=scale != 1, is_packed_batching=is_packed_batching)
+    refuse(x, scale=scale != 1, is_packed_batching=is_packed_batching)
     if positions.rank < 2:
         positions = views.reshape(positions, (1, 1)) + x.builder.iota(x.shape[-2])
     if x.rank == 3 and not num_heads:
@@ -256,12 +168,13 @@ def _self_attention(
     penalty: float,
     scale: float,
     causal: int,
+    past_length: Tensor | None = None,
 ) -> list[Tensor | None]:
     query, key, value = split(packed, 2, widths or [packed.shape[2] // 3] * 3)
     pasts = [None, None] if past is None else [select(past, 0, part) for part in (0, 1)]
     output, *present = multi_head_attention(
         query,
-        *(key, value, None, mask, score_bias, *pasts),
+        *(key, value, None, mask, score_bias, *pasts, past_length),
         num_heads=count,
         mask_filter_value=penalty,
         scale=scale,
@@ -269,6 +182,18 @@ def _self_attention(
     )
     alike = key.shape == value.shape
     return [output, concat([unsqueeze(x, [0]) for x in present], 0) if alike else None]
+
+
+def _extended(past: Tensor, fresh: Tensor, held: Index | None) -> tuple[Tensor, Tensor]:
+    """The entries to attend to, and the present. If only `held` rows are past, it is the buffer."""
+    if held is None:
+        return (joined := concat([past, fresh], 2)), joined
+    stop, room = held + fresh.shape[2], past.shape[2]
+    message = "there are {} keys, but the buffer has room for {}"
+    past.builder.require(expr.less(stop, room + 1), message, stop, room)
+    rest = views.slice_axis(past, 2, stop, room - stop)
+    present = concat([views.slice_axis(past, 2, 0, held), fresh, rest], 2)
+    return views.slice_axis(present, 2, 0, stop), present
 
 
 def _causal(query: Tensor, key: Tensor, past: Size) -> Tensor:
@@ -292,18 +217,9 @@ def _penalty(mask: Tensor, key: Tensor, penalty: float) -> Tensor:
             starts = views.slice_axis(bounds, 0, batch * has_starts, batch) * has_starts
             seen = seen & (places >= starts)
     else:
-        _refuse(mask, **{"a mask of rank 4": mask.rank > 3})
+        refuse(mask, **{"a mask of rank 4": mask.rank > 3})
         seen = unsqueeze(mask > 0, [1, 2] if mask.rank == 2 else [1])
     return where(seen, builder.constant(0, key.dtype.arithmetic), penalty)
-
-
-def _given(positions: Tensor, query: Tensor, is_prompt: Index) -> Tensor:
-    """Each query's position. A first prompt counts on from the very first, in every row."""
-    builder, (batch, _, count, _) = query.builder, query.shape
-    steps = builder.iota(count)
-    order = along(builder.iota(batch), 0, 2) * count + steps
-    flat = views.reshape(positions, [product(positions.shape)])
-    return take(flat, order * (1 - is_prompt), 0) + steps * is_prompt
 
 
 def _narrowed(table: Tensor, width: int) -> Tensor:
@@ -315,21 +231,6 @@ def _narrowed(table: Tensor, width: int) -> Tensor:
     return views.reshape(views.slice_axis(flat, 0, 0, count * width), (count, width))
 
 
-def _cached(
-    past: Tensor | None, fresh: Tensor, starts: Tensor, count: Index, length: Index
-) -> Tensor:
-    """Each row's past up to its start, then `count` fresh entries, then zeros."""
-    builder = fresh.builder
-    shape = views.with_dim(fresh.shape, 2, length)
-    places = [views.positions(builder, shape, axis) for axis in range(4)]
-    own = along(builder.iota(length), 2, 4) - starts
-    places[2] = clip(own, 0, fresh.shape[2] - 1)
-    cache = where((own >= 0) & (own < count), gather(fresh, places), 0)
-    if past is None:
-        return cache
-    return where(own < 0, views.pad(past, 2, 0, length - past.shape[2]), cache)
-
-
-def _refuse(x: Tensor, **features: int) -> None:
+def refuse(x: Tensor, **features: int) -> None:
     if used := [name for name, present in features.items() if present]:
         raise UnsupportedError(x.builder.blame(f"{used[0]} is not supported"))

@@ -50,7 +50,7 @@ def checks() -> list[Step]:
     python, workers = sys.executable, max((os.cpu_count() or 1) // 2, 1)
     marked = [x for x in ROOT.glob("tests/**/test_*.py") if "pytest.mark.gpu" in x.read_text()]
     pytest = [python, "-m", "pytest", *map(str, sorted(marked)), "-n", str(workers), "-v"]
-    pytest += ["--continue-on-collection-errors", "--tb=short", "-p", "no:cacheprovider"]
+    pytest += ["--continue-on-collection-errors", "--forbid-skips", "--tb=short"]
     pytest += ["-m", "gpu", "-k", "cuda and not mock and not workload"]  # which downloads
     steps = [Step("tests", "tests", pytest)]
     if found := shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin"):

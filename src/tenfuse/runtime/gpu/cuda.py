@@ -20,7 +20,7 @@ from tenfuse.runtime.arguments import is_on_cuda
 from tenfuse.runtime.artifact import DeviceCode
 from tenfuse.runtime.gpu import cuda_dlpack
 from tenfuse.runtime.gpu.arrays import DeviceArray
-from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, Context, CudaQueue
+from tenfuse.runtime.gpu.cuda_driver import DEFAULT_STREAM, Context, CudaQueue, checked
 from tenfuse.runtime.gpu.cuda_launcher import CudaLauncher
 from tenfuse.runtime.gpu.device import PACKAGES, Device, Limits, NoDevice
 from tenfuse.system.target import KIB
@@ -35,12 +35,13 @@ class CudaDevice(Device):
 
     def __init__(self, number: int) -> None:
         self.name, self.number = f"the CUDA device {number}", number
-        # cuda-core has no public base class for its errors.
         try:
-            count = len(core.Device.get_all_devices())
-        except Exception as error:
+            checked(self.name, driver.cuInit(0))
+            count = checked(self.name, driver.cuDeviceGetCount())
+        except (ResourceError, RuntimeError) as error:  # the second if there is no driver
+            cause = str(error).partition(". ")[0]
             raise NoDevice(
-                f"CUDA finds no device ({error}). Install an NVIDIA card and its driver, or use "
+                f"CUDA finds no device ({cause}). Install an NVIDIA card and its driver, or use "
                 "target='cpu'"
             ) from error
         if number >= count:
@@ -48,16 +49,23 @@ class CudaDevice(Device):
                 f"there is no CUDA device {number}: the driver shows {count}. Choose another, or "
                 "check CUDA_VISIBLE_DEVICES"
             )
-        facts = core.Device(number).properties
-        self.limits = Limits(
-            f"sm_{facts.compute_capability_major}{facts.compute_capability_minor}",
-            facts.max_shared_memory_per_block_optin,
-            facts.max_threads_per_block,
-            facts.warp_size,
-            facts.multiprocessor_count,
-            facts.max_shared_memory_per_block_optin,
+        self._device, self._queues = (
+            checked(self.name, driver.cuDeviceGet(number)),
+            dict[int, CudaQueue](),
         )
-        self._has_pools, self._queues = facts.memory_pools_supported, dict[int, CudaQueue]()
+        shared_bytes = self._fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.limits = Limits(
+            f"sm_{self._fact('COMPUTE_CAPABILITY_MAJOR')}{self._fact('COMPUTE_CAPABILITY_MINOR')}",
+            shared_bytes,
+            self._fact("MAX_THREADS_PER_BLOCK"),
+            self._fact("WARP_SIZE"),
+            self._fact("MULTIPROCESSOR_COUNT"),
+            default_scratch=shared_bytes,
+        )
+
+    def _fact(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(self.name, driver.cuDeviceGetAttribute(attribute, self._device)))
 
     @staticmethod
     def built(code: DeviceCode, architecture: str) -> DeviceCode:
@@ -69,7 +77,7 @@ class CudaDevice(Device):
                 arch=architecture, fma=False, std="c++17", diag_suppress=_UNUSED
             )
             binary = core.Program(code.source, "c++", options).compile("cubin").code
-        except Exception as error:
+        except Exception as error:  # cuda-core has no public base class for its errors
             raise ResourceError(
                 f"NVRTC cannot build the kernels for {architecture}: {error}. Run: pip install "
                 f"--upgrade {PACKAGES['cuda']}, or with cu12 for a card before Turing"
@@ -79,7 +87,7 @@ class CudaDevice(Device):
     @cached_property
     def _context(self) -> Context:
         """It takes much of the device's memory, so compiling makes none."""
-        return Context(self.name, driver.CUdevice(self.number), self._has_pools)
+        return Context(self.name, self._device, bool(self._fact("MEMORY_POOLS_SUPPORTED")))
 
     @cached_property
     def queue(self) -> CudaQueue:

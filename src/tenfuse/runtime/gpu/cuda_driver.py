@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from cuda.bindings import driver
@@ -25,10 +26,17 @@ DEFAULT_STREAM = 1
 
 
 def failure(device: str, result: int) -> ResourceError:
-    name = driver.cuGetErrorName(driver.CUresult(result))[1].decode()
+    name = (driver.cuGetErrorName(driver.CUresult(result))[1] or b"an unknown error").decode()
     if result == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         return out_of_memory(device, name)
     return ResourceError(f"{device} failed: {name}. Update its driver, or use target='cpu'")
+
+
+def checked(device: str, answer: tuple[Any, ...]) -> Any:
+    """The value among what a function of the driver gave."""
+    if answer[0]:
+        raise failure(device, answer[0])
+    return answer[-1]
 
 
 class Context:
@@ -36,6 +44,7 @@ class Context:
 
     def __init__(self, name: str, device: Any, has_pools: bool) -> None:
         self.name, self.number, self.process = name, int(device), os.getpid()
+        self.checked = partial(checked, name)
         self.handle, self.pool = self.checked(driver.cuDevicePrimaryCtxRetain(device)), None
         if has_pools:
             kind = driver.CUmemPoolProps()
@@ -46,12 +55,6 @@ class Context:
             threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             keep_all = driver.cuuint64_t(2**64 - 1)
             self.checked(driver.cuMemPoolSetAttribute(self.pool, threshold, keep_all))
-
-    def checked(self, answer: tuple[Any, ...]) -> Any:
-        """The value among what a function of the driver gave."""
-        if answer[0]:
-            raise failure(self.name, answer[0])
-        return answer[-1]
 
 
 class Allocation:

@@ -51,7 +51,8 @@ def checks() -> list[Step]:
     marked = [x for x in ROOT.glob("tests/**/test_*.py") if "pytest.mark.gpu" in x.read_text()]
     pytest = [python, "-m", "pytest", *map(str, sorted(marked)), "-n", str(workers), "-v"]
     pytest += ["--continue-on-collection-errors", "--forbid-skips", "--tb=short"]
-    pytest += ["-m", "gpu", "-k", "cuda and not mock and not workload"]  # which downloads
+    # Workloads are downloaded, and the command needs tenfuse installed.
+    pytest += ["-m", "gpu", "-k", "cuda and not (mock or workload or the_command)"]
     steps = [Step("tests", "tests", pytest)]
     if found := shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin"):
         sanitizer = [found, "--error-exitcode", "1", "--report-api-errors", "no"]

@@ -249,6 +249,8 @@ _SEEDED = (
         repository="microsoft/resnet-50",
         loader=_CLASSIFIER,
         config=(("model_type", "resnet"), ("num_labels", 1000)),
+        # Batch norms that are fitted to one image magnify rounding, to 4e-5 between plain sums.
+        tolerance=1e-3,
     ),
 )
 

@@ -1,19 +1,24 @@
-"""Write a file so that a failure leaves what was there before."""
+"""Write a file so that a failure leaves what was there before, and a kill leaves nothing else."""
 
 from __future__ import annotations
 
+import fcntl
 import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import stat
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tenfuse.base.errors import InputError, ResourceError
 
 _MOST_LINKS = 40  # as in Linux
+_CAN_LINK = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
+_DRAFTS, _LOCK = ".tenfuse-", ".lock"
 
 
 def stamp(file: str | int) -> tuple[int, ...] | None:
@@ -67,20 +72,62 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".tenfuse-{secrets.token_hex(8)}")
-        try:
-            with open(draft, "xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with _draft_in(target.parent) as (file, named):
+            if target.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+            named().replace(target)
     except OSError as error:
         raise ResourceError(
             f"cannot write {path}: {error.strerror or error}. "
             "Name a file in a folder that exists, is writable and has room."
         ) from error
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[tuple[BinaryIO, Callable[[], Path]]]:
+    """A new file, and a function that gives its path. Until then it has none, where that can be."""
+    try:
+        unnamed = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666) if _CAN_LINK else None
+    except OSError:  # NFS is among the file systems that have no such files.
+        unnamed = None
+    if unnamed is None:
+        with draft_folder(folder) as aside, open(aside / "draft", "xb") as file:
+            yield file, lambda: aside / "draft"
+        return
+    path = folder / f".tenfuse-{secrets.token_hex(8)}"
+
+    def named() -> Path:
+        # Only with a descriptor for a folder does Python ask the system to follow the link.
+        os.link(f"/proc/self/fd/{unnamed}", path, src_dir_fd=unnamed)
+        return path
+
+    try:
+        with open(unnamed, "wb") as file:
+            yield file, named
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder for the block. Those that killed processes left in `parent` are removed.
+
+    Each has a file in it that is locked for as long as its process lives.
+    """
+    for lock in parent.glob(f"{_DRAFTS}*/{_LOCK}"):
+        with suppress(OSError), open(lock, "r+b") as held:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=_DRAFTS, dir=parent))
+    try:
+        with open(folder / f"new {_LOCK}", "xb") as held:
+            with suppress(OSError):  # Without locks it never counts as abandoned.
+                fcntl.flock(held, fcntl.LOCK_EX)
+                os.rename(held.name, folder / _LOCK)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

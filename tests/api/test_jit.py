@@ -2,15 +2,21 @@
 
 import collections
 import dataclasses
+import functools
+import operator
+import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 import types
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import number_cases
 from support.evaluated import evaluated
 from support.numpy_cases import assert_same
 
@@ -96,6 +102,65 @@ def test_numbers_that_python_compares_as_equal_are_told_apart(graphs):
     calls = ([np.ones(2, bool), number] for number in (0.0, -0.0, 0, False))
     with np.errstate(all="ignore"):
         compiles(graphs, lambda x, number: (x * number, 1 / (x * number)), *calls)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("numbers", number_cases.NUMBERS.values(), ids=number_cases.NUMBERS)
+@pytest.mark.parametrize("expression", number_cases.EXPRESSIONS)
+def test_no_result_depends_on_the_numbers_of_earlier_calls(graphs, expression, numbers):
+    function = number_cases.function_of(expression)
+    compiled = tenfuse.jit(function)
+    for number in numbers:
+        try:
+            expected = function(number, *number_cases.ARRAYS)
+        except Exception as error:
+            with pytest.raises((type(error), tenfuse.Error)):
+                compiled(number, *number_cases.ARRAYS)
+        else:
+            assert_same(compiled(number, *number_cases.ARRAYS), expected, 2e-3)
+
+
+def test_asking_for_a_type_costs_no_program_and_leaves_no_name(graphs):
+    def function(x, k):
+        plain = isinstance(type(x), type) and type(type(x)) is type and type("A", (), {})
+        return x * k if plain and type(k) is type(x.size) is int else -x
+
+    assert compiles(graphs, function, *((ramp(k), k) for k in range(2, 7))) == 2
+    assert "type" not in globals()
+
+
+def test_a_number_that_a_trace_leaves_behind_is_that_number(graphs):
+    state = types.SimpleNamespace(size=None)
+
+    def function(x):
+        state.size = state.size or x.size
+        return x * state.size
+
+    compiled = tenfuse.jit(function)
+    assert [compiled(ramp(size))[1] for size in (3, 4, 5)] == [3, 3, 3]
+    assert (state.size + 1, f"{state.size:02}") == (4, "03")
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (np.median, 1),
+        (np.tanh, 1),
+        (np.add.reduce, 1),
+        (np.linalg.norm, 1),
+        (functools.partial(np.sum, axis=0), 1),
+        (operator.methodcaller("cumsum", 1), 1),
+        (operator.itemgetter(1), 1),
+        (abs, 1),
+        (sum, 1),
+        (np.maximum, 2),
+        (np.kron, 2),
+        (operator.add, 2),
+    ],
+    ids=str,
+)
+def test_any_callable_can_be_compiled(graphs, function, count):
+    compiles(graphs, function, [ramp(2, 3)] * count, [ramp(4, 2)] * count)
 
 
 def test_keywords_and_nested_arguments_and_results(graphs):
@@ -364,6 +429,104 @@ def test_a_refusal_that_the_function_catches_still_counts(graphs):
         tenfuse.jit(scaled)(ramp(2))
 
 
+@pytest.mark.parametrize(
+    "refused",
+    [
+        np.linalg.inv,
+        np.spacing,
+        lambda x: x.flags,
+        lambda x: np.pad(x, 1, "median"),
+        lambda x: np.add(x, 1, out=np.zeros((2, 2))),
+        lambda x: np.roll(x, 1.0),
+        lambda x: setattr(x, "shape", 4),
+        lambda x: x.astype(complex),
+    ],
+)
+@pytest.mark.parametrize("reraises", [False, True])
+def test_no_refusal_can_be_swallowed(graphs, refused, reraises):
+    def function(x):
+        try:
+            return refused(x)
+        except Exception:
+            if reraises:
+                raise KeyError from None
+            return np.zeros_like(x)
+
+    with pytest.raises(tenfuse.UnsupportedError):
+        tenfuse.jit(function)(ramp(2, 2))
+
+
+def test_a_function_that_catches_numpys_own_error_goes_its_way(graphs):
+    def function(a, b):
+        try:
+            return a @ b[2]
+        except ValueError:
+            return a + 1
+        except Exception:
+            return a + 2
+
+    shapes = [(3, 3), (3, 4), (2, 3), (5, 3)]
+    compiles(graphs, function, *((ramp(2, 3), ramp(*shape)) for shape in shapes))
+
+
+def test_floating_point_errors_that_would_be_raised_are_refused(graphs):
+    def function(x):
+        with np.errstate(divide="raise"):
+            return number_cases.attempt(lambda: 1 / x)
+
+    with pytest.raises(tenfuse.UnsupportedError, match="errstate"):
+        tenfuse.jit(function)(ramp(2))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_child_forked_during_another_threads_trace_can_call(graphs, borrowed):
+    inside, forked, weights, main = (
+        threading.Lock(),
+        threading.Lock(),
+        ramp(2),
+        threading.get_ident(),
+    )
+
+    def function(x):
+        if threading.get_ident() != main and hasattr(weights, "array") == borrowed:
+            inside.release(), forked.acquire(timeout=60)
+        return x + weights
+
+    compiled = tenfuse.jit(function, freeze=False)
+    inside.acquire(), forked.acquire()
+    (thread := threading.Thread(target=compiled, args=[ramp(2)])).start()
+    assert inside.acquire(timeout=60)
+    if (child := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(30)
+            os._exit(type(weights) is not np.ndarray or compiled(ramp(2)).tolist() != [0, 2])
+        finally:
+            os._exit(2)
+    forked.release(), thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+FORKS = """
+import os, signal, sys, threading, time
+import numpy as np, tenfuse
+
+compiled = tenfuse.jit(lambda x: x + 1)
+threading.Thread(target=compiled, args=[np.ones(2)]).start()
+while "tenfuse.pipeline" not in sys.modules:
+    time.sleep(0.001)
+if not os.fork():
+    signal.alarm(100)
+    os._exit(compiled(np.ones(2)).tolist() != [2, 2])
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.slow
+def test_a_child_forked_while_the_compiler_is_imported_can_call():
+    subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=200)
+
+
 def test_a_write_through_a_reshape_depends_on_the_arguments_layout(graphs):
     @tenfuse.jit
     def clear_first(x):
@@ -390,6 +553,12 @@ def test_a_written_argument_must_be_its_own(graphs):
     assert x.tolist() == [1, 1, 5, 3]
 
 
+def test_a_captured_array_too_large_to_copy_is_a_lack_of_memory(graphs):
+    huge = np.broadcast_to(np.float32(1), (1 << 23, 1 << 23))
+    with pytest.raises(tenfuse.ResourceError, match="cannot copy"):
+        tenfuse.jit(lambda x: (x + huge).sum())(np.float32(1))
+
+
 def test_an_array_kept_from_a_trace_is_refused(graphs):
     kept = []
     with pytest.raises(tenfuse.UnsupportedError, match=r"stores an array in kept\[0\]"):
@@ -402,6 +571,7 @@ def test_an_array_kept_from_a_trace_is_refused(graphs):
     ("call", "message"),
     [
         (lambda: tenfuse.jit(fusoin="none"), "no option 'fusoin'"),
+        (lambda: tenfuse.jit(freeze=1), "freeze must be"),
         (lambda: tenfuse.jit(target="abacus"), "target"),
         (lambda: tenfuse.jit(lambda x: x, shapes={"y": (1,)})(ramp(1)), "the arrays are x"),
         (lambda: tenfuse.jit(lambda x: x)({1, 2}), "can be hashed"),

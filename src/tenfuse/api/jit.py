@@ -6,7 +6,7 @@
 
 A call finds its program by the types of its arguments, and among those by the guards that each
 trace left. Sizes are free from the start. A number argument is built in until it changes, and so
-is all that the function reaches in other ways.
+is all that the function reaches in other ways, which each call checks.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import functools
 import inspect
 import operator
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -28,10 +27,11 @@ from tenfuse.api.model import Model
 from tenfuse.api.settings import Settings
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.options import checked_freeze
+from tenfuse.system.locks import ProcessLock
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.captured import Watch
-    from tenfuse.frontends.numpy.recording import Recording
+    from tenfuse.frontends.numpy.captured.capture import Call, Capture
     from tenfuse.report import Report
 
 _MOST_PROGRAMS = 64
@@ -40,6 +40,7 @@ _MOST_REMEMBERED_CALLS = 256
 # Weights may be loaded once or twice, but what changes more often belongs among the arguments.
 _MOST_QUIET_CHANGES = 2
 _ARRAYS = (np.ndarray, np.number, np.bool_)
+_TRULY_EQUAL = (str, bytes, bool, types.NoneType, types.MethodType, types.BuiltinFunctionType)
 
 
 @overload
@@ -50,21 +51,26 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function of NumPy arrays when it is first called.
 
     The options are those of `compile`, where `shapes` goes by the names of the parameters.
+    freeze: how arrays that are no arguments are kept up to date. With None every change is seen.
+        With True a large one is compared by a sample. With False they are inputs.
     """
+    freeze = checked_freeze(options.pop("freeze", None))
     declared = options.pop("shapes", None) or {}
     if not isinstance(declared, Mapping):
         raise InputError("shapes must be a dict from a parameter's name to its dims")
     if not (function is None or callable(function)):
         raise InputError(f"jit takes a function and options by name, not {function!r}")
-    decorate = functools.partial(Function, declared=declared, settings=Settings.of(options))
+    settings = Settings.of(options)
+    decorate = functools.partial(Function, declared=declared, settings=settings, freeze=freeze)
     return decorate if function is None else decorate(function)
 
 
 @dataclass(frozen=True, eq=False)
 class _Program:
-    recording: Recording
+    capture: Capture
     model: Model | None  # None if no array comes out
-    captured: Watch
+    # The arguments that are neither arrays nor numbers, of those kinds that define equality.
+    objects: Mapping[str, Any]
 
 
 @dataclass(eq=False)
@@ -83,7 +89,8 @@ class _Plan:
 
     program: _Program
     arrays: tuple[tuple[str, int], ...]
-    values: Mapping[Any, Any]
+    objects: tuple[tuple[Any, int], ...]
+    values: dict[Any, Any]
     scalars: Mapping[str, Array]
 
 
@@ -91,23 +98,30 @@ class Function:
     """What `jit` makes of a function. Any number of threads may call it at once."""
 
     def __init__(
-        self, function: Callable[..., Any], declared: Mapping[str, Any], settings: Settings
+        self,
+        function: Callable[..., Any],
+        declared: Mapping[str, Any],
+        settings: Settings,
+        freeze: bool | None = None,
     ) -> None:
-        from tenfuse.frontends.numpy import captured, recording, trees
+        from tenfuse.frontends.numpy import borrowed, trace, trees
+        from tenfuse.frontends.numpy.captured import capture, watch
 
         functools.update_wrapper(self, function, updated=())
         self._function, self._declared, self._settings = function, declared, settings
-        self._captured, self._recording, self._trees = captured, recording, trees
+        self._freeze, self._capture, self._trees = freeze, capture, trees
+        self._current_trace, self._interchangeable = trace.current_trace, watch.interchangeable
+        self._real = borrowed.real
         self._families: dict[Hashable, _Family] = {}
         self._plans: dict[Hashable, _Plan] = {}
-        self._lock = threading.RLock()
+        self._warned: set[str] = set()
+        self._lock = ProcessLock()
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
-        leaves: list[Any] = []
-        if (plan := self._plan(positional, named, leaves)) is None:
+        if self._current_trace():  # The function becomes a part of that trace.
             return self._function(*positional, **named)
-        recording, model = plan.program.recording, plan.program.model
-        feeds = {name: leaves[position] for name, position in plan.arrays}
+        plan, feeds = self._plan(positional, named)
+        recording, model = plan.program.capture.recording, plan.program.model
         for name in recording.written:
             _check_writable(name, feeds)
         outputs = model.run({**feeds, **plan.scalars}) if model else {}
@@ -127,7 +141,7 @@ class Function:
             name.split("."),
             sys.modules.get(self.__module__),
         )
-        parts = self._function, self._declared, self._settings
+        parts = self._function, self._declared, self._settings, self._freeze
         return name if found is self else (Function, parts)
 
     def __repr__(self) -> str:
@@ -135,35 +149,43 @@ class Function:
 
     def explain(self, *positional: Any, **named: Any) -> Report:
         """The kernels and the memory of a call with these arguments. It prints as a table."""
-        leaves: list[Any] = []
-        plan = self._plan(positional, named, leaves)
-        if plan is None or plan.program.model is None:
+        plan, feeds = self._plan(positional, named)
+        if (model := plan.program.model) is None:
             raise InputError("this call computes no array, so there is nothing to explain")
-        return plan.program.model.explain({name: leaves[n].shape for name, n in plan.arrays})
+        model._name = getattr(self, "__qualname__", "")
+        return model.explain({name: array.shape for name, array in feeds.items()})
 
-    def _plan(self, positional: Any, named: Any, leaves: list[Any]) -> _Plan | None:
-        """None inside another trace, of which the function then becomes a part."""
+    def _plan(self, positional: Any, named: Any) -> tuple[_Plan, dict[str, Array]]:
+        """Also the arrays that are inputs."""
+        leaves: list[Any] = []
+        feeds: dict[str, Array] = {}
         key = self._trees.flatten((positional, named) if named else positional, leaves, _describe)
         try:
-            if (plan := self._plans[key]).program.captured.changed() is None:
-                return plan
-        except KeyError:
-            pass
+            plan = self._plans.get(key)
         except TypeError as error:
+            if any(self._real(leaf) is not leaf for leaf in leaves):  # Another thread is tracing.
+                return self._plan(*self._trees.mapped(self._real, (positional, named)))
             raise InputError(
                 f"a jit function takes arrays, values that can be hashed, and tuples, lists,"
                 f" dicts and dataclasses of those: {error}"
             ) from None
-        if self._recording.is_tracing():
-            return None
-        with self._lock:
-            plan = self._new_plan(positional, named)
-            if len(self._plans) >= _MOST_REMEMBERED_CALLS:
-                self._plans.clear()
-            self._plans[key] = plan
-        return plan
+        for traced, position in plan.objects if plan else ():
+            plan = plan if self._interchangeable(traced, leaves[position]) else None
+        if plan is None or plan.program.capture.changed(feeds):
+            plan, feeds = None, {}
+            with self._lock():
+                plan = self._new_plan(positional, named, feeds)
+                if len(self._plans) >= _MOST_REMEMBERED_CALLS:
+                    self._plans.clear()
+                if plan.program.capture.final:
+                    self._plans[key] = plan
+        for name, position in plan.arrays:
+            feeds[name] = leaves[position]
+        return plan, feeds
 
-    def _new_plan(self, positional: Sequence[Any], named: Mapping[str, Any]) -> _Plan:
+    def _new_plan(
+        self, positional: Sequence[Any], named: Mapping[str, Any], feeds: dict[str, Array]
+    ) -> _Plan:
         trees, leaves = self._trees, list[Any]()
         labels = [*self._parameter_names(len(positional)), *named]
         layouts = [trees.flatten(x, leaves, _kind) for x in (*positional, *named.values())]
@@ -187,59 +209,83 @@ class Function:
                     )
             return result
 
-        for program in family.programs:
-            if (found := program.recording.values_for(arguments)) is not None:
-                break
-        else:
-            program = self._compile(call, arguments, family)
-            family.programs[:] = [program, *family.programs[: _MOST_PROGRAMS - 1]]
-            found = program.recording.values_for(arguments)
+        holders = tuple(part for layout in layouts for part in trees.parts(layout))
+        whole = self._capture.Call(
+            self._function, call, arguments, self._declared, family.varying, holders
+        )
+        program = self._program(family, whole, feeds)
+        recording = program.capture.recording
+        found = recording.values_for(arguments)
         assert found is not None
         arrays = tuple((n, at) for at, n in enumerate(names) if isinstance(leaves[at], _ARRAYS))
-        return _Plan(program, arrays, found, program.recording.scalar_feeds(found))
+        objects = tuple((x, names.index(name)) for name, x in program.objects.items())
+        return _Plan(program, arrays, objects, found, recording.scalar_feeds(found))
 
     def _contents(self, value: Any) -> tuple[Hashable, list[Any]]:
         leaves: list[Any] = []
         return self._trees.flatten(value, leaves, type), leaves
 
     def _family(self, key: Hashable, numbers: Mapping[str, str]) -> _Family:
-        """Without the programs that have something built in that has changed since."""
         family = self._families.setdefault(key, _Family(numbers))
         if len(self._families) > _MOST_FAMILIES:
             del self._families[next(iter(self._families))]
         family.varying.update(name for name in numbers if numbers[name] != family.first[name])
-        changes = {program: program.captured.changed() for program in family.programs}
-        family.programs[:] = [program for program, place in changes.items() if place is None]
-        if place := next(filter(None, changes.values()), None):
-            family.changes += 1
-            if family.changes == _MOST_QUIET_CHANGES + 1:
-                self._warn(f"is compiled again each time {place} changes. Pass that as an argument")
         return family
 
-    def _compile(
-        self, call: Callable[[Sequence[Any]], Any], arguments: Mapping[str, Any], family: _Family
-    ) -> _Program:
-        objects = {name: x for name, x in arguments.items() if not isinstance(x, _ARRAYS)}
-        captured = self._captured.Watch(self._function, objects)
-        recording = self._recording.record(call, arguments, self._declared, family.varying)
-        for place in dict.fromkeys(captured.settle()):
-            self._warn(
-                f"changes or draws from {place}, which happens only while it is traced."
-                " Do that outside, and pass the value as an argument"
-            )
-        # The recording's guards are checked first, so the model never needs another variant.
-        graph = recording.graph
-        model = self._settings.compile(lambda *_: graph) if graph.results else None
-        return _Program(recording, model, captured)
+    def _suits(self, program: _Program, arguments: Mapping[str, Any]) -> bool:
+        same = (self._interchangeable(x, arguments[name]) for name, x in program.objects.items())
+        return all(same) and program.capture.recording.values_for(arguments) is not None
+
+    def _program(self, family: _Family, call: Call, feeds: dict[str, Array]) -> _Program:
+        """The one that suits the call and is up to date, traced and compiled if there is none."""
+        known = next((x for x in family.programs if self._suits(x, call.arguments)), None)
+        outdated, is_repeat = [known] if known else [], bool(known and not known.capture.final)
+        if known and not is_repeat:
+            if (place := known.capture.changed(feeds)) is None:
+                return known
+            outdated += [x for x in family.programs if x is not known and x.capture.changed({})]
+            family.changes += 1
+            if family.changes == _MOST_QUIET_CHANGES + 1:
+                self._warn(f"is traced again each time {place} changes. Pass that as an argument")
+        family.programs[:] = [x for x in family.programs if x not in outdated]
+        self._plans = {key: x for key, x in self._plans.items() if x.program not in outdated}
+        feeds.clear()
+        threads = self._settings.options.threads
+        capture = self._capture.capture(call, feeds, self._freeze, threads, is_repeat)
+        for message in capture.warnings:
+            self._warn(message)
+        recording, graph = capture.recording, capture.recording.graph
+        alike = (
+            x.model
+            for x in (*outdated, *family.programs)
+            if x.capture.recording.computes_as(recording)
+        )
+        model = next(alike, None)
+        del known, outdated, alike  # Before their successor takes as much memory again.
+        if model is None and graph.results:
+            # The recording's guards are checked first, so the model never needs another variant.
+            model = self._settings.compile(lambda *_: graph)
+        for other in family.programs:
+            other.capture.watch.accept(capture.filled)
+        objects = {name: x for name, x in call.objects.items() if _defines_equality(x)}
+        program = _Program(capture, model, objects)
+        family.programs[:] = [program, *family.programs[: _MOST_PROGRAMS - 1]]
+        return program
 
     def _warn(self, message: str) -> None:
-        name = getattr(self, "__qualname__", "a function")
-        warnings.warn(f"under tenfuse.jit, {name} {message}", stacklevel=6)
+        """Once, and at the user's line."""
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals is globals():
+            frame, level = frame.f_back, level + 1
+        if message not in self._warned:
+            name = getattr(self, "__qualname__", "a function")
+            warnings.warn(f"under tenfuse.jit, {name} {message}", stacklevel=level)
+            self._warned.add(message)
 
     def _parameter_names(self, count: int) -> list[str]:
         try:
             parameters = list(inspect.signature(self._function).parameters.values())
-        except ValueError:
+        except (ValueError, TypeError):
             parameters = []
         names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
         rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
@@ -250,8 +296,14 @@ def _describe(leaf: Any) -> Any:
     kind = type(leaf)
     if issubclass(kind, _ARRAYS):
         return kind, leaf.dtype, leaf.shape, leaf.flags.c_contiguous
-    # A float's text tells -0.0 from 0.0. A stand-in is known by its type alone.
-    return kind, leaf.hex() if kind is float else leaf.__class__ is kind and leaf
+    # A float's text tells -0.0 from 0.0.
+    return kind, leaf.hex() if kind is float else leaf
+
+
+def _defines_equality(value: Any) -> bool:
+    """Whether it may be equal to another object that the function can tell from it."""
+    kind: Any = type(value)
+    return kind not in _TRULY_EQUAL and kind.__eq__ is not object.__eq__
 
 
 def _kind(leaf: Any) -> Any:

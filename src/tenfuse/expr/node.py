@@ -18,9 +18,14 @@ from weakref import WeakValueDictionary
 _living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
 # Its `setdefault` is not atomic, and two compiles at once must not each get a node of their own.
 _adding = threading.RLock()
-os.register_at_fork(
-    before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
-)
+
+
+def _renew_lock() -> None:
+    global _adding
+    _adding = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 _caches: list[Any] = []
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -121,8 +121,10 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _power(a: Array, b: Array) -> Array:
-    if a.dtype.kind != "i":
+    if a.dtype.kind == "u":
         return a**b
+    if a.dtype.kind != "i":  # NumPy takes a root for a scalar 0.5, which differs at -0.0 and -inf.
+        return np.where((b == 0.5) & ((a == 0) | np.isinf(a)), abs(a), a**b)
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(abs(a) == 1, a ** (b & 1), 0))
 
 

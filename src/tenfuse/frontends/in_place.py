@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from tenfuse.ir import graph as g
 
@@ -20,10 +20,10 @@ from tenfuse.ir import graph as g
 LEAST_BYTES = 256 << 10
 
 
-def cheaper_in_place(graph: g.Graph, weights: Iterable[g.Node]) -> set[g.Node]:
-    """`weights` are constants of the graph, which is judged at its typical sizes."""
+def cheaper_in_place(graph: g.Graph, weights: Collection[g.Node]) -> set[g.Node]:
+    """`weights` are constants or inputs of the graph, which is judged at its typical sizes."""
     sizes = {symbol.var: symbol.typical for symbol in graph.signature.symbols}
-    readers, fixed = defaultdict[g.Node, list[g.Node]](list), set[g.Node]()
+    readers, fixed = defaultdict[g.Node, list[g.Node]](list), set(weights)
     for node in graph.nodes:
         if not isinstance(node.primitive, g.Input) and fixed.issuperset(node.operands):
             fixed.add(node)

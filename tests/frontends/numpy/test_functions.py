@@ -73,6 +73,29 @@ def test_filters_of_every_length(function, mode):
         agree(lambda a, v: function(a, v, mode), np.arange(first) + 1, 10 ** np.arange(second))
 
 
+@pytest.mark.parametrize("mode", ["full", "same"])
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+def test_an_infinite_tap_stays_out_of_the_ends_that_it_does_not_reach(function, mode):
+    for length, place in ((2, 0), (2, 1), (3, 0), (4, 3)):
+        taps = np.where(np.arange(length) == place, np.inf, 1)
+        agree(lambda a, v: (function(a, v, mode), function(v, a, mode)), np.arange(1.0, 6), taps)
+
+
+# What an infinity becomes as an integer is up to the processor.
+@pytest.mark.parametrize("expression", [x for x in EXPRESSIONS if "astype" not in x])
+def test_infinities_and_nan_are_numpys(expression):
+    random, values = np.random.default_rng(len(expression)), arguments(3, 4, 5)
+    for x in values[:3]:
+        odd = random.random(x.shape) < 0.2
+        x[odd] = random.choice([np.inf, np.inf, -np.inf, np.nan, -0.0], odd.sum())
+    agree(function_of(expression), *values)
+
+
+def test_a_median_of_none_or_of_huge_elements():
+    agree(lambda x: (np.median(x), np.median(x, 0), np.median(x, 1)), np.zeros((0, 3), "f"))
+    agree(np.median, np.full(3, 3e38, "f"))
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searches_of_every_length(side):
     values = edge_values("float32")

@@ -10,18 +10,22 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import EllipsisType, NoneType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tenfuse.base.dtypes import DType
-from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.errors import Error, InputError, ResourceError, UnsupportedError
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
+from tenfuse.frontends.numpy import trees
 from tenfuse.frontends.numpy.registry import FUNCTIONS, checked_call, unsupported
 from tenfuse.frontends.numpy.trace import Number, Trace, Traced
 from tenfuse.frontends.primitives import cast, concat
@@ -29,6 +33,19 @@ from tenfuse.frontends.primitives import cast, concat
 _AS_FUNCTIONS = frozenset(
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero"  # noqa: SIM905
     " prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var".split()
+)
+_INERT = (
+    Traced,
+    Number,
+    int,
+    float,
+    str,
+    slice,
+    type,
+    NoneType,
+    EllipsisType,
+    np.generic,
+    np.dtype,
 )
 _NEEDS_NUMBER = (
     "this needs an array's value as a Python number, but values are not known while the function is"
@@ -128,7 +145,7 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        raise unsupported("assigning to .shape", "write x = x.reshape(shape)")
+        self._trace.refuse(unsupported("assigning to .shape", "write x = x.reshape(shape)"))
 
     @property
     def ndim(self) -> int:
@@ -189,7 +206,7 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
             self._needs_value()
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        raise unsupported(f"ndarray.{name}")
+        self._trace.refuse(unsupported(f"ndarray.{name}"))
 
     def __getitem__(self, key: Any) -> Any:
         return self._call(operator.getitem, self, key)
@@ -206,9 +223,14 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
         return (self[position] for position in range(len(self)))
 
     def __pow__(self, exponent: Any) -> Any:
-        # As in ndarray, where it shows in the type of a squared bool.
-        squares = type(exponent) is int and exponent == 2 and not self.is_scalar
-        return np.square(self) if squares else np.power(self, exponent)
+        # As in ndarray, where it shows in the type of a squared bool and in the root of -inf.
+        if self.is_scalar and self.dtype.kind == "f" and np.ndim(exponent) == 0:
+            return self._call(operator.pow, self, exponent)
+        if not self.is_scalar and exponent.__class__ is int and exponent == 2:
+            return np.square(self)
+        if self.dtype.kind == "f" and exponent.__class__ is float and exponent == 0.5:
+            return np.sqrt(self)
+        return np.power(self, exponent)
 
     def __round__(self, digits: int | None = None) -> Any:
         return self._needs_value() if digits is None else np.round(self, digits)
@@ -225,16 +247,16 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
         return f"<traced {self.dtype}{list(self._tensor.shape)}>"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(x, Traced) and type(x) is not TracedArray for x in inputs):
+        if any(isinstance(x, Traced) and not isinstance(x, TracedArray) for x in inputs):
             return NotImplemented
-        with self._trace.operator(ufunc.__name__):
-            return FUNCTIONS[np.ufunc](self._trace, ufunc, method, *inputs, **options)
+        compute = partial(FUNCTIONS[np.ufunc], self._trace, ufunc, method, *inputs, **options)
+        return self._step(ufunc.__name__, compute, getattr(ufunc, method), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return self._call(function, *arguments, **options)
 
     def _call(self, function: Any, *arguments: Any, **options: Any) -> Any:
-        with self._trace.operator(function.__name__):
+        def compute() -> Any:
             implementation, out = checked_call(function, self._trace, arguments, options)
             result = implementation()
             result = TracedArray(self._trace, result) if isinstance(result, Tensor) else result
@@ -243,6 +265,33 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
             if result.shape != out.shape:
                 raise InputError(f"out= has the shape {out.shape}, and the result {result.shape}")
             return write_out(out, result.tensor)
+
+        return self._step(function.__name__, compute, function, arguments, options)
+
+    def _step(
+        self, name: str, compute: Callable[[], Any], plain: Any, arguments: Any, options: Any
+    ) -> Any:
+        """The code may catch an error, so it gets NumPy's own, or else the trace is refused."""
+        trace = self._trace
+        if trace.in_operator:
+            return compute()
+        try:
+            with _unobserved((arguments, options)), trace.operator(name):
+                result = compute()
+        except (UnsupportedError, ResourceError) as error:
+            trace.refuse(error)
+        except Exception as error:
+            if theirs := _error_of_numpy(trace, plain, arguments, options):
+                trace.mistakes[theirs] = error
+                raise theirs from None
+            reason = f"{name} with these arguments ({type(error).__name__}: {error})"
+            trace.refuse(error if isinstance(error, Error) else unsupported(reason))
+        trace.steps.append((name, arguments, options, result))
+        return result
+
+    def for_trace(self) -> Any:
+        """What the current trace is to compute with."""
+        return self
 
     def _needs_value(self) -> NoReturn:
         self._trace.refuse(UnsupportedError(_NEEDS_NUMBER))
@@ -254,6 +303,46 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         self._trace.refuse(UnsupportedError(_NEEDS_ARRAY))
+
+
+@contextmanager
+def _unobserved(operands: Any) -> Iterator[None]:
+    """A trace runs under a profiling hook, which only costs time where no user's code can run."""
+    leaves: list[Any] = []
+    trees.flatten(operands, leaves, type)
+    hook = sys.getprofile()
+    if all(issubclass(type(leaf), _INERT) or type(leaf) is np.ndarray for leaf in leaves):
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(hook)
+
+
+def _error_of_numpy(trace: Trace, function: Any, arguments: Any, options: Any) -> Exception | None:
+    """What it raises for zeros of the same shapes, if those are the same in every call."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Number):
+            return value.pin()
+        if isinstance(value, TracedArray):
+            zeros = np.zeros(
+                [dim.evaluate(trace.values) for dim in value._tensor.shape], value.dtype
+            )
+            return zeros[()] if value.is_scalar else zeros
+        return value.copy() if type(value) is np.ndarray else value
+
+    if trace.refusal or any(dim.variables for port in trace.builder.inputs for dim in port.shape):
+        return None
+    try:
+        arguments, options = trees.mapped(plain, (arguments, options))
+        with np.errstate(all="ignore"):
+            function(*arguments, **options)
+    except (Error, MemoryError):
+        return None
+    except Exception as error:
+        return error.with_traceback(None)
+    return None
 
 
 def writable(out: Any) -> TracedArray:
@@ -275,6 +364,10 @@ def write_out(out: Any, value: Tensor) -> TracedArray:
 def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
     """As np.asarray. An array from outside is copied, and so a constant from now on."""
     wanted = None if dtype is None else DType.of(dtype)
+    if isinstance(value, TracedArray):
+        value = value.for_trace()
+    elif isinstance(value, Number) and value.trace.finished:
+        value = value.example
     if isinstance(value, TracedArray | Number):
         if (value.trace if isinstance(value, Number) else value._trace) is not trace:
             raise UnsupportedError("this mixes values of two jit calls; pass them as arguments")
@@ -293,7 +386,11 @@ def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
     array = np.asarray(value, dtype)
     trace.row_major &= array.flags.c_contiguous
     native = DType.of(array.dtype).numpy
-    return TracedArray(trace, trace.builder.constant(np.array(array, native, order="C")))
+    try:
+        copy = np.array(array, native, order="C")
+    except MemoryError as error:
+        raise ResourceError(f"cannot copy an array into the program: {error}") from error
+    return TracedArray(trace, trace.builder.constant(copy))
 
 
 def weak_type(trace: Trace, value: Any) -> Any:

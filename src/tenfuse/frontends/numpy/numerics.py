@@ -61,7 +61,9 @@ def _interp(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any
         raise InputError("xp and fp must have one length, which is not 0")
     low = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
     high = np.minimum(low + 1, xp.size - 1)
-    between = (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low]
+    slope = (fp[high] - fp[low]) / (xp[high] - xp[low])
+    from_low, from_high = (slope * (x - xp[end]) + fp[end] for end in (low, high))
+    between = np.where(from_low == from_low, from_low, from_high)  # One end may be infinite.
     level = (x == xp[low]) | (fp[low] == fp[high]) & (x == x)  # Right for infinities too.
     ends = fp[0] if left is None else left, fp[-1] if right is None else right
     return np.select([x < xp[0], x > xp[-1], level], [*ends, fp[low]], between)
@@ -75,7 +77,18 @@ def _convolve(trace: Trace, a: Any, v: Any, mode: str = "full") -> Any:
     margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
     if mode not in margins or reach < 0:
         raise InputError("this needs two vectors with elements, and 'full', 'same' or 'valid'")
-    return sliding_window_view(np.pad(signal, margins[mode]), reach + 1) @ taps[::-1]
+    (before, after), taps = margins[mode], taps[::-1]
+    middle = sliding_window_view(signal, reach + 1) @ taps
+
+    def edge(part: Any, margins: tuple[int, int]) -> Any:
+        """Padding takes no part in it, since zero times an infinite tap is NaN."""
+        inside = sliding_window_view(np.pad(np.ones_like(part, bool), margins), reach + 1)
+        windows = sliding_window_view(np.pad(part, margins), reach + 1)
+        return (windows * taps).sum(-1, middle.dtype, where=inside)
+
+    head = [edge(signal[:reach], (before, 0))] if before else []
+    tail = [edge(signal[-reach:], (0, after))] if after else []
+    return np.concatenate([*head, middle, *tail])
 
 
 @implements(np.correlate)

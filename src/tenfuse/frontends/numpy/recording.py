@@ -1,7 +1,8 @@
 """Run a function on stand-ins for one call's arguments, and keep the graph that it made.
 
 Every size but 0 and 1 is free. If the function cannot be traced so, it is traced for these very
-sizes, which also puts each mistake at the line that makes it.
+sizes, which also puts each mistake at the line that makes it. A number is free only if the function
+then takes the same steps as with the real number, so that no result depends on earlier calls.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import linecache
 import traceback
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -32,8 +33,8 @@ from tenfuse.frontends.numpy import (
     ufuncs,
 )
 from tenfuse.frontends.numpy.array import TracedArray, lift
-from tenfuse.frontends.numpy.trace import Formula, Number, Trace, Values, is_library
-from tenfuse.ir.graph import Graph
+from tenfuse.frontends.numpy.trace import Formula, Number, Trace, Traced, Values, is_library
+from tenfuse.ir.graph import Constant, Graph
 
 # Importing these fills the registry.
 _IMPLEMENTATIONS = (indexing, numerics, products, reductions, shapes, statistics, ufuncs)
@@ -41,8 +42,6 @@ _IMPLEMENTATIONS = (indexing, numerics, products, reductions, shapes, statistics
 Arguments = Mapping[str, Any]
 # One of the function's results, from a call's outputs, its arrays, and its sizes and numbers.
 Result = Callable[[Mapping[str, Array], Arguments, Values], Any]
-
-_tracing = ContextVar("tracing", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,30 +59,36 @@ class Recording:
 
     def values_for(self, arguments: Arguments) -> Values | None:
         """The call's sizes and numbers, if the recording is right for it."""
-        values: dict[Any, Any] = {name: x for name, x in arguments.items() if is_number(x)}
+        values: Values = {name: x for name, x in arguments.items() if is_number(x)}
         signature = self.graph.signature
-        if not all(arguments[name].flags.c_contiguous for name in self.contiguous):
+        if not all(arguments[x].flags.c_contiguous for x in self.contiguous if x in arguments):
             return None
-        for port in signature.inputs:
-            shape = () if port.name in self.scalars else arguments[port.name].shape
-            for dim, size in zip(port.shape, shape, strict=True):
+        for port in (port for port in signature.inputs if port.name in arguments):
+            for dim, size in zip(port.shape, arguments[port.name].shape, strict=True):
                 if size != (values.setdefault(dim.variable, size) if dim.variable else dim.value):
                     return None
-        try:
+        # Where a formula fails or a number does not fit, the function itself must decide.
+        with suppress(ArithmeticError, ValueError, RecursionError):
             checked = all(check.test.evaluate(values) for check in signature.checks)
-            return values if checked and all(guard(values) for guard in self.guards) else None
-        except ArithmeticError:
-            return None
+            if checked and all(guard(values) for guard in self.guards):
+                self.scalar_feeds(values)
+                return values
+        return None
+
+    def computes_as(self, other: Recording) -> bool:
+        """Whether the compiled code of one serves the other."""
+        ours, theirs = (
+            [x.primitive.array for x in graph.nodes if isinstance(x.primitive, Constant)]
+            for graph in (self.graph, other.graph)
+        )
+        texts = {(str(x), repr(x.signature)) for x in (self.graph, other.graph)}
+        return len(texts) == 1 and all(map(_same_bits, ours, theirs))
 
     def scalar_feeds(self, values: Values) -> dict[str, Array]:
         return {
             name: np.asarray(formula(values), dtype.numpy)
             for name, (formula, dtype) in self.scalars.items()
         }
-
-
-def is_tracing() -> bool:
-    return _tracing.get()
 
 
 def is_array(value: Any) -> bool:
@@ -106,16 +111,52 @@ def record(
     }
     if unknown := [name for name in declared if name not in free]:
         raise InputError(f"shapes names {unknown[0]!r}, but the arrays are {', '.join(free)}")
-    try:
-        recording = _record(function, arguments, free, varying)
-        if recording.values_for(arguments) is not None:
-            return recording
-    except Exception:  # If it is the function's own, it comes again below.
-        pass
-    try:
-        return _record(function, arguments, {name: arguments[name].shape for name in free}, ())
-    except Error as error:
-        raise _at_users_line(error) from None
+    dims: Mapping[str, Sequence[DimSpec]] = free
+    if (found := _attempt(function, arguments, dims, ())) is None:
+        dims = {name: arguments[name].shape for name in free}
+        try:
+            found = _record(function, arguments, dims, ())
+        except Error as error:
+            raise _at_users_line(error) from None
+    general = _attempt(function, arguments, dims, varying) if varying else None
+    return general[0] if general and _same_steps(found[1], general[1]) else found[0]
+
+
+def _attempt(
+    function: Callable[[Sequence[Any]], Any],
+    arguments: Arguments,
+    dims: Mapping[str, Sequence[DimSpec]],
+    varying: Collection[str],
+) -> tuple[Recording, Sequence[Any]] | None:
+    with suppress(Exception):  # If it is the function's own, it comes from a plainer trace too.
+        found = _record(function, arguments, dims, varying)
+        return None if found[0].values_for(arguments) is None else found
+    return None
+
+
+def _same_steps(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    def spelled(steps: Sequence[Any]) -> tuple[Hashable, list[Array]]:
+        numbers: dict[int, int] = {}
+        arrays: list[Array] = []
+
+        def describe(leaf: Any) -> Hashable:
+            if isinstance(leaf, Traced):
+                return numbers.setdefault(id(leaf), len(numbers))
+            if isinstance(leaf, slice):
+                return trees.flatten((leaf.start, leaf.stop, leaf.step), [], describe)
+            if isinstance(leaf, np.ndarray):
+                arrays.append(leaf)
+                return None
+            return repr(leaf)
+
+        return trees.flatten(steps, [], describe), arrays
+
+    (ours, our_arrays), (theirs, their_arrays) = spelled(first), spelled(second)
+    return ours == theirs and all(map(_same_bits, our_arrays, their_arrays))
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
 
 
 def _dims(name: str, array: Array, declared: Sequence[DimSpec] | None) -> list[DimSpec]:
@@ -143,7 +184,8 @@ def _record(
     arguments: Arguments,
     dims: Mapping[str, Sequence[DimSpec]],
     varying: Collection[str],
-) -> Recording:
+) -> tuple[Recording, Sequence[Any]]:
+    """Also the steps that the function took."""
     trace = Trace()
     trace.row_major = all(arguments[name].flags.c_contiguous for name in dims)
     stand_ins = dict(arguments)
@@ -155,17 +197,16 @@ def _record(
             number = Number(trace, itemgetter(name))
             stand_ins[name] = number if name in varying else number.pin()
     before = {name: stand_ins[name].tensor for name in dims}
-    relies_on_order, token = trace.row_major, _tracing.set(True)
+    relies_on_order = trace.row_major
     try:
-        returned = function(list(stand_ins.values()))
+        with trace.running():
+            returned = function(list(stand_ins.values()))
     except Exception as error:
-        if trace.refusal is None or isinstance(error, Error):
-            raise
-        # NumPy has put an error of its own in its place.
-        raise trace.refusal.with_traceback(error.__traceback__) from None
-    finally:
-        trace.finished = True
-        _tracing.reset(token)
+        # NumPy, or the function, may have put an error of its own in the place of a refusal.
+        cause = trace.refusal or trace.mistakes.get(error)
+        if isinstance(cause, Error) and not isinstance(error, Error):
+            raise cause.with_traceback(error.__traceback__) from None
+        raise
     if trace.refusal is not None:
         raise trace.refusal
 
@@ -179,7 +220,9 @@ def _record(
     ]
     graph = trace.builder.finish(outputs)
     contiguous = list(dims) if relies_on_order and trace.wrote else []
-    return Recording(graph, trace.guards, trace.scalars, layout, results, written, contiguous)
+    recording = Recording(graph, trace.guards, trace.scalars, layout, results, written, contiguous)
+    steps, trace.steps = [[stand_ins[name] for name in dims], *trace.steps, returned], []
+    return recording, steps
 
 
 def _stand_in(trace: Trace, name: str, array: Array, dims: Sequence[DimSpec]) -> TracedArray:

@@ -35,7 +35,8 @@ def _size(trace: Trace, a: Any, axis: Any = None) -> Any:
 
 @implements(np.result_type)
 def _result_type(trace: Trace, *values: Any) -> Any:
-    return np.result_type(*(x.dtype if isinstance(x, TracedArray) else x for x in values))
+    known = (x.example if isinstance(x, Number) else x for x in values)
+    return np.result_type(*(x.dtype if isinstance(x, TracedArray) else x for x in known))
 
 
 @implements(np.astype)

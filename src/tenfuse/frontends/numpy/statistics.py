@@ -97,9 +97,13 @@ def _sorted_rows(x: Any, axis: Any) -> Any:
 @implements(np.median)
 def _median(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     rows = _sorted_rows(a, axis)
-    count, last = rows.shape[-1], rows[..., -1]
-    low, high = (rows[..., place] for place in ((count - 1) // 2, count // 2))
-    middle: Any = np.where(last != last, last, np.mean(np.stack([low, high]), 0))
+    if (count := rows.shape[-1]) == 0:
+        middle = rows.mean(-1)
+    else:
+        low, high, last = (rows[..., place] for place in ((count - 1) // 2, count // 2, -1))
+        # The sum of one element with itself may overflow.
+        middle = np.where(lift(trace, count % 2, bool), low, np.mean(np.stack([low, high]), 0))
+        middle = np.where(last != last, last, middle.astype(_averaging(low, None)[1]))
     return np.expand_dims(middle, axes_of(a, axis)) if keepdims else middle
 
 

@@ -12,11 +12,14 @@ A call that fails a guard is traced anew.
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -24,16 +27,20 @@ import numpy as np
 
 from tenfuse import expr
 from tenfuse.base.dtypes import DType
-from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.errors import Error, UnsupportedError
 from tenfuse.expr import Index, Size, as_index
 from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.primitives import cast
 
 # One call's values: of each size by its variable, and of each number argument by its name.
-Values = Mapping[Any, Any]
+# Formulas keep their results there too.
+Values = dict[Any, Any]
 Formula = Callable[[Values], Any]
 
 _GUARD = "the function was traced for other sizes"
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current_trace = _current.get
 
 
 class Trace:
@@ -49,8 +56,22 @@ class Trace:
         # Only a write can show whether a reshape was a view, and so the arguments' layout.
         self.wrote = False
         self.finished = False
-        self.refusal: UnsupportedError | None = None
-        self._in_operator = False
+        self.refusal: Error | None = None
+        # For each error that NumPy gave in place of one of tenfuse's: that one.
+        self.mistakes: dict[BaseException, Exception] = {}
+        # Each function that the user's code called, with its arguments and its result.
+        self.steps: list[Any] = []
+        self.in_operator = False
+        self._float_errors = np.geterr()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            self.finished = True
+            _current.reset(token)
 
     @contextmanager
     def operator(self, kind: str) -> Iterator[None]:
@@ -60,17 +81,22 @@ class Trace:
                 "an array from inside a jit function was used after the function ended;"
                 " return it instead of storing it"
             )
-        if self._in_operator:
+        if self.in_operator:
             yield
             return
-        self._in_operator = True
+        if "raise" in (now := np.geterr()).values() and now != self._float_errors:
+            raise UnsupportedError(
+                "compiled code raises no floating-point error, as this np.errstate asks it to;"
+                " test the result with np.isfinite"
+            )
+        self.in_operator = True
         try:
             with self.builder.operator(f"{kind}@{users_frame().f_lineno}", kind):
                 yield
         finally:
-            self._in_operator = False
+            self.in_operator = False
 
-    def refuse(self, error: UnsupportedError) -> NoReturn:
+    def refuse(self, error: Error) -> NoReturn:
         """Code that catches this would go another way than in NumPy, so the trace fails anyhow."""
         self.refusal = error
         raise error
@@ -102,11 +128,17 @@ def to_size(value: Any) -> Index:
 
 def _arithmetic(function: Callable[..., Any], *, swap: bool = False) -> Callable[..., Any]:
     def method(self: Number, *others: Any) -> Any:
-        if not all(isinstance(x, Number) or type(x) in (bool, int, float) for x in others):
+        if all(isinstance(x, Number) or type(x) in (bool, int, float) for x in others):
+            return self.combine(function, *((*others, self) if swap else (self, *others)))
+        if any(isinstance(x, Traced | np.ndarray | np.generic) for x in others):
             return NotImplemented
-        return self.combine(function, *((*others, self) if swap else (self, *others)))
+        return function(*others, self.pin()) if swap else function(self.pin(), *others)
 
     return method
+
+
+def _pinned(function: Any) -> Callable[..., Any]:
+    return lambda *operands: function(*(x.pin() if isinstance(x, Number) else x for x in operands))
 
 
 _ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
@@ -121,9 +153,23 @@ _ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
 }
 
 
+# Whether these fail, and the type of a power, depends on values: 2 ** -1 is 0.5.
+_FALLIBLE = (
+    pow,
+    operator.truediv,
+    operator.floordiv,
+    operator.mod,
+    operator.lshift,
+    operator.rshift,
+)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Number:
-    """A Python or NumPy scalar that depends on the call. `index` spells it if it is a size."""
+    """A Python or NumPy scalar that depends on the call. `index` spells it if it is a size.
+
+    It does all that its value does. What it has no formula for pins it, as does the trace's end.
+    """
 
     trace: Trace
     formula: Formula
@@ -141,6 +187,8 @@ class Number:
     def pin(self) -> Any:
         """The value in this call, to which the trace is held from now on."""
         value, formula = self.example, self.formula
+        if self.trace.finished:
+            return value
         if self.index is not None:
             self.trace.builder.same(value, self.index, _GUARD, assumption=True)
         else:
@@ -162,11 +210,20 @@ class Number:
         return cast(trace.builder.sizes(self.index), dtype)
 
     def combine(self, function: Callable[..., Any], *operands: Any) -> Any:
-        def formula(values: Values) -> Any:
-            return function(*(x.formula(values) if isinstance(x, Number) else x for x in operands))
+        if any(isinstance(x, Number) and x.trace.finished for x in operands):
+            return _pinned(function)(*operands)
 
-        example = formula(self.trace.values)
-        if function is operator.pow:  # Its type follows from its operands' signs: 2 ** -1 is 0.5.
+        def formula(values: Values) -> Any:
+            if formula not in values:  # A number that is used twice is computed once.
+                known = (x.formula(values) if isinstance(x, Number) else x for x in operands)
+                values[formula] = function(*known)
+            return values[formula]
+
+        try:
+            example = formula(self.trace.values)
+        except (ArithmeticError, ValueError):  # The code may catch it, and go on for these alone.
+            return _pinned(function)(*operands)
+        if function in _FALLIBLE:
             self.trace.guards.append(lambda values: type(formula(values)) is type(example))
         index = self._as_size(function, operands)
         if index is None:
@@ -189,7 +246,7 @@ class Number:
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
     __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, swap=True)
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, swap=True)
-    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, swap=True)
+    __pow__, __rpow__ = _arithmetic(pow), _arithmetic(pow, swap=True)
     __truediv__ = _arithmetic(operator.truediv)
     __rtruediv__ = _arithmetic(operator.truediv, swap=True)
     __floordiv__ = _arithmetic(operator.floordiv)
@@ -199,23 +256,30 @@ class Number:
     __lt__, __le__, __eq__ = map(_arithmetic, (operator.lt, operator.le, operator.eq))
     __gt__, __ge__, __ne__ = map(_arithmetic, (operator.gt, operator.ge, operator.ne))
 
+    __and__, __rand__ = _arithmetic(operator.and_), _arithmetic(operator.and_, swap=True)
+    __or__, __ror__ = _arithmetic(operator.or_), _arithmetic(operator.or_, swap=True)
+    __xor__, __rxor__ = _arithmetic(operator.xor), _arithmetic(operator.xor, swap=True)
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift), _arithmetic(operator.lshift, swap=True)
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift), _arithmetic(operator.rshift, swap=True)
+    __divmod__, __rdivmod__ = _arithmetic(divmod), _arithmetic(divmod, swap=True)
+    __invert__ = _arithmetic(operator.invert)
+    __index__, __int__, __float__ = map(_pinned, (operator.index, int, float))
+    __trunc__, __floor__, __ceil__ = map(_pinned, (math.trunc, math.floor, math.ceil))
+    __round__, __hash__, __repr__, __str__ = map(_pinned, (round, hash, repr, str))
+    __format__ = _pinned(format)
+
     def __bool__(self) -> bool:
         return bool(self != 0)
 
-    def __index__(self) -> int:
-        return operator.index(self.pin())
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(value := self.pin()), (value,)
 
-    def __int__(self) -> int:
-        return int(self.pin())
-
-    def __float__(self) -> float:
-        return float(self.pin())
-
-    def __hash__(self) -> int:
-        return hash(self.pin())
-
-    def __repr__(self) -> str:
-        return repr(self.pin())
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(
+                f"{type(self.example).__name__!r} object has no attribute {name!r}"
+            )
+        return getattr(self.pin(), name)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.pin(), dtype)
@@ -226,8 +290,7 @@ class Number:
         scalars = all(isinstance(x, Number) or np.isscalar(x) for x in inputs)
         if method == "__call__" and scalars and not options:
             return self.combine(ufunc, *inputs)
-        pinned = (x.pin() if isinstance(x, Number) else x for x in inputs)
-        return getattr(ufunc, method)(*pinned, **options)
+        return _pinned(partial(getattr(ufunc, method), **options))(*inputs)
 
 
 class Traced:

@@ -22,6 +22,7 @@ class Branch(NamedTuple):
     kind: Any
     keys: tuple[Any, ...] | None
     children: tuple[Hashable, ...]
+    key_types: tuple[type, ...] = ()  # since 1, 1.0 and True are equal
 
 
 def flatten(value: Any, leaves: list[Any], describe: Callable[[Any], Hashable]) -> Hashable:
@@ -33,7 +34,7 @@ def flatten(value: Any, leaves: list[Any], describe: Callable[[Any], Hashable]) 
         if kind in _DICTS or kind is SimpleNamespace or _is_record(value):
             items = value if kind in _DICTS else _attributes(value)
             children = tuple([flatten(x, leaves, describe) for x in items.values()])
-            return Branch(kind, tuple(items), children)
+            return Branch(kind, tuple(items), children, tuple(map(type, items)))
     leaves.append(value)
     return describe(value)
 
@@ -62,6 +63,20 @@ def rebuild(layout: Hashable, leaves: Iterator[Any]) -> Any:
     for name, child in items:
         object.__setattr__(record, name, child)
     return record
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    leaves: list[Any] = []
+    layout = flatten(value, leaves, type)
+    return rebuild(layout, map(function, leaves))
+
+
+def parts(layout: Hashable) -> Iterator[Any]:
+    """The classes and the keys of the branches."""
+    if isinstance(layout, Branch):
+        yield from (layout.kind, *(layout.keys or ()))
+        for child in layout.children:
+            yield from parts(child)
 
 
 def paths(layout: Hashable, name: str) -> Iterator[str]:

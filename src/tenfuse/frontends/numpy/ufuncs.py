@@ -176,17 +176,39 @@ def _ufunc(trace: Trace, ufunc: np.ufunc, method: str, *inputs: Any, **options: 
     )
     narrow = [lift(trace, x, each).tensor for x, each in zip(inputs, types, strict=True)]
     operands = [cast(x, x.dtype.arithmetic) for x in narrow]
-    if ufunc is np.power and type(inputs[1]) in (int, float):
-        if inputs[1] < 0 and wanted.kind != "f":
-            raise InputError("integers cannot be raised to negative powers; use a float")
-        value = scalar_math.power_by(operands[0], wanted.type(inputs[1]).item())
-    else:
-        value = compute(*operands)
+    value = (partial(_power, inputs[1], wanted) if ufunc is np.power else compute)(*operands)
     value = cast(value, DType.of(wanted))
     if mask is not True:
         old = lift(trace, out).tensor
         value = where(lift(trace, mask, bool).tensor, cast(value, old.dtype), old)
     return TracedArray(trace, value) if out is None else write_out(out, value)
+
+
+def _power(given: Any, dtype: np.dtype[Any], x: Tensor, exponent: Tensor) -> Tensor:
+    """For a scalar 0.5 NumPy takes a square root, which shows at -0.0 and -inf."""
+    is_number, takes_root = (
+        given.__class__ in (int, float),
+        dtype.itemsize > 2 and dtype.kind == "f",
+    )
+    if is_number and given < 0 and dtype.kind != "f":
+        raise InputError("integers cannot be raised to negative powers; use a float")
+    # A free number is compared under guards, so it meets the exact formulas that a fixed one does.
+    for simple in (2, -1, *[0.5] * takes_root) if is_number else ():
+        if given == simple:
+            return scalar_math.power_by(x, simple)
+    power = elementwise(Op.POW, x, exponent)
+    if takes_root and not (is_number or exponent.rank):
+        return where(elementwise(Op.EQ, exponent, 0.5), elementwise(Op.SQRT, x), power)
+    return power
+
+
+@implements(operator.pow)
+def _power_of_scalars(trace: Trace, base: Any, exponent: Any) -> Tensor:
+    dtype = result_type(trace, base, exponent)
+    operands = (lift(trace, x, dtype).tensor for x in (base, exponent))
+    return cast(
+        elementwise(Op.POW, *(cast(x, x.dtype.arithmetic) for x in operands)), DType.of(dtype)
+    )
 
 
 def _at(trace: Trace, ufunc: np.ufunc, x: Any, key: Any, values: Any) -> None:
@@ -207,9 +229,9 @@ def _is_whole(*kinds: Any) -> bool:
 def _holding(number: Any, *kinds: Any) -> Any:
     """A Python int may be compared with an array whose type cannot hold it."""
     own = next((kind for kind in kinds if kind is not int), np.dtype(np.int64))
-    if type(number) is int and np.iinfo(own).min <= number <= np.iinfo(own).max:
+    if number.__class__ is int and np.iinfo(own).min <= number <= np.iinfo(own).max:
         return int
-    return np.asarray(number if type(number) is int else 0).dtype
+    return np.asarray(number).dtype
 
 
 @implements(np.where)
@@ -229,8 +251,8 @@ def _clip(
     x = lift(trace, a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if x.dtype.kind in "iu":
-        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+        low = None if low.__class__ is int and low <= np.iinfo(x.dtype).min else low
+        high = None if high.__class__ is int and high >= np.iinfo(x.dtype).max else high
     result: Any = x.astype(result_type(trace, *(y for y in (x, low, high) if y is not None)))
     result = result if low is None else np.maximum(result, low)
     return result if high is None else np.minimum(result, high)

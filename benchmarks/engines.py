@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,17 +97,27 @@ def _tenfuse(workload: Workload, options: Mapping[str, Any]) -> Compile:
     return build
 
 
-def _onnxruntime(workload: Workload) -> Compile:
+def onnxruntime_session(model: Path | bytes) -> Any:
+    onnxruntime = _import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = THREADS
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    return onnxruntime
+
+
+def _onnxruntime(workload: Workload) -> Compile:
+    _import_onnxruntime()
+
     def build() -> Loaded:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = THREADS
-        options.log_severity_level = 3
-        path = onnx_path(workload.source.name)
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime_session(onnx_path(workload.source.name))
         return Loaded(lambda feeds: session.run(None, feeds))
 
     return build

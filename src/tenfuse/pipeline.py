@@ -38,6 +38,7 @@ from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
 from tenfuse.optimize.state.keep_state import keep_state
 from tenfuse.report.compiled import Compiled, Part
+from tenfuse.system.progress import announce
 from tenfuse.system.target import Target
 
 
@@ -53,6 +54,7 @@ def compile_graph(
     parts = [compile_part(part, backend) for part in flow.parts]
     flow = run(plan_flow, flow, options.memory)
     linked = Linked.of(flow, [part.loops for part in parts])
+    announce("build code")
     artifact, code = backend.build(linked)
     if flow.is_straight and not state:
         artifact = replace(artifact, slicing=backend.slicing(parts[0].program))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from tenfuse.system.compilers import BASE_FLAGS
 from tenfuse.system.target import named_target, runnable_targets
-from tenfuse.system.toolchain import BASE_FLAGS
 
 
 def require_programs(*programs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -26,6 +27,7 @@ from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Options
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Resources
+from tenfuse.system.progress import announce, show_progress
 from tenfuse.system.target import Target, host_target, least_target, named_target
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 
 # (general, inputs whose shapes are fixed, inputs that are constants) -> graph
 Recipe = Callable[[bool, Mapping[str, Shape], Mapping[str, Array]], "Graph"]
+
+_QUIET_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,11 @@ class Settings:
         return self.model(partial(self.build, recipe))
 
     def build(self, recipe: Recipe, case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
-        graph = _graph(recipe, case, values)
-        state = self._paired(_ports(graph)) if self.state else {}
-        return tuple(_build(graph, target, self.options, state) for target in self.targets)
+        with show_progress(sys.stderr, _QUIET_SECONDS):
+            announce("import graph")
+            graph = _graph(recipe, case, values)
+            state = self._paired(_ports(graph)) if self.state else {}
+            return tuple(_build(graph, target, self.options, state) for target in self.targets)
 
     def model(self, make: Make, declare: Callable[[], Ports] | None = None) -> Model:
         """`declare` is asked only if no graph can be built before a call gives shapes or values."""

@@ -8,8 +8,8 @@ import os
 import sys
 
 from tenfuse.cli.compiling import add_cpu_flag, add_model_flags, compile_model, files_read
-from tenfuse.cli.progress import show_progress
 from tenfuse.system.files import refuse_to_overwrite
+from tenfuse.system.progress import show_progress
 from tenfuse.system.target import portable_targets
 
 

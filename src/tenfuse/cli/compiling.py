@@ -12,9 +12,9 @@ import tenfuse
 from tenfuse.base.errors import InputError
 from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, Options
 from tenfuse.cli.arrays import read_constants, split_source
-from tenfuse.cli.progress import show_progress
 from tenfuse.cli.shapes import add_shape_flags, shapes_option
 from tenfuse.runtime.archive import is_archive
+from tenfuse.system.progress import show_progress
 
 if TYPE_CHECKING:
     from tenfuse.api.model import Model

@@ -9,7 +9,7 @@ import sys
 
 from tenfuse.cli.compiling import add_cpu_flag, add_model_flags
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
-from tenfuse.cli.progress import show_progress
+from tenfuse.system.progress import show_progress
 from tenfuse.system.target import portable_targets
 
 

@@ -20,8 +20,8 @@ from tenfuse.export.stored_call import KEY, Run, stored_call
 from tenfuse.export.text import c_string, fill, identifiers
 from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.pool import pool_sources
+from tenfuse.system.compilers import BASE_FLAGS
 from tenfuse.system.target import best_first, named_target
-from tenfuse.system.toolchain import BASE_FLAGS
 
 # Code reaches constants by offsets of 32 bits, and the rest of the program needs some of that.
 _MOST_WEIGHT_BYTES = (2 << 30) - (64 << 20)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tenfuse.ir.signature import BrokenIR
+from tenfuse.system.progress import announce
 
 
 class Verifiable(Protocol):
@@ -19,11 +19,9 @@ IR = TypeVar("IR", bound=Verifiable)
 # A function from an IR to the same IR, and its other arguments.
 Pass = tuple[Callable[..., Any], *tuple[Any, ...]]
 
-_log = logging.getLogger("tenfuse")
-
 
 def run(step: Callable[..., IR], *arguments: Any) -> IR:
-    _log.info(step.__name__.replace("_", " "))
+    announce(step.__name__.replace("_", " "))
     result = step(*arguments)
     if folder := os.environ.get("TENFUSE_DUMP"):
         Path(folder).mkdir(parents=True, exist_ok=True)

@@ -26,17 +26,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tenfuse.base.errors import ResourceError
-from tenfuse.system.target import default_threads, foreign_machine
-
-BASE_FLAGS = (
-    "-std=gnu11",
-    "-O2",
-    "-fPIC",
-    "-ffp-contract=off",  # a value that is computed twice must round alike both times
-    "-fno-math-errno",
-    "-fwrapv",
-    "-fno-strict-aliasing",  # buffers of different types share bytes
-)
+from tenfuse.system.compilers import Compiler, find_compiler
+from tenfuse.system.target import default_threads
 
 # The cache has 16 shelves, each bounded alone, so that a build looks through few files.
 _SHELF_BYTES = 64 << 20
@@ -49,15 +40,13 @@ _ABANDONED_SECONDS = 24 * 3600
 
 def build_library(sources: Mapping[str, str], flags: Sequence[str]) -> Path:
     """Compile the `.c` files among `sources` (file name -> text) and link them with libm."""
-    compiler = _find_compiler(flags)
-    extra_flags = shlex.split(os.environ.get("TENFUSE_CFLAGS", ""))
-    command = [*compiler, *BASE_FLAGS, *flags, *extra_flags]
-    program = os.stat(compiler[0])
-    recipe = [command, program.st_size, program.st_mtime_ns, sorted(sources.items())]
+    compiler = find_compiler(flags)
+    program = os.stat(compiler.command[0])
+    recipe = [compiler.command, program.st_size, program.st_mtime_ns, sorted(sources.items())]
     key = _digest(json.dumps(recipe).encode())
     shelf = cache_folder() / f"libraries-{key[0]}"
     try:
-        return _find_entry(shelf, key) or _build_entry(shelf, key, command, sources)
+        return _find_entry(shelf, key) or _build_entry(shelf, key, compiler, sources)
     except OSError as error:
         raise _unusable_cache(shelf.parent, str(error)) from error
 
@@ -86,18 +75,6 @@ def _unusable_cache(folder: Path, cause: str) -> ResourceError:
     )
 
 
-def _find_compiler(flags: Sequence[str]) -> list[str]:
-    machine = foreign_machine(flags)
-    usual = f"{machine}-linux-gnu-gcc" if machine else "cc"
-    name, *arguments = shlex.split(os.environ.get("CC", "")) or [usual]
-    path = shutil.which(name)
-    if path is None:
-        raise ResourceError(
-            f"the C compiler {name!r} was not found. Install gcc or clang, or set CC to its path"
-        )
-    return [os.path.abspath(path), *arguments]
-
-
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
@@ -111,7 +88,7 @@ def _find_entry(shelf: Path, key: str) -> Path | None:
     return None
 
 
-def _build_entry(shelf: Path, key: str, command: list[str], sources: Mapping[str, str]) -> Path:
+def _build_entry(shelf: Path, key: str, compiler: Compiler, sources: Mapping[str, str]) -> Path:
     shelf.mkdir(mode=0o700, exist_ok=True)
     evict(shelf, ".so", _SHELF_BYTES, _GRACE_SECONDS)
     with tempfile.TemporaryDirectory(prefix="building-", dir=shelf) as folder:
@@ -119,9 +96,9 @@ def _build_entry(shelf: Path, key: str, command: list[str], sources: Mapping[str
             Path(folder, name).write_text(text, encoding="utf-8")
         units = sorted(name for name in sources if name.endswith(".c"))
         longest_first = sorted(units, key=lambda name: -len(sources[name]))
-        _run([[*command, "-c", unit] for unit in longest_first], folder)
+        _run([[*compiler.command, "-c", unit] for unit in longest_first], folder)
         objects = [unit.removesuffix(".c") + ".o" for unit in units]
-        _run([[*command, "-shared", *objects, "-lm", "-o", "library.so"]], folder)
+        _run([[*compiler.linker, *objects, *compiler.output]], folder)
         library = Path(folder, "library.so")
         return library.replace(shelf / f"{key}-{_digest(library.read_bytes())}.so")
 
@@ -160,11 +137,13 @@ def _run(commands: Sequence[list[str]], folder: str) -> None:
 
 def _start(command: list[str], folder: str) -> subprocess.Popen[str]:
     """In a process group of its own, so that the programs that it starts can be stopped too."""
+    places = {"TMPDIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+    places["ZIG_GLOBAL_CACHE_DIR"] = str(cache_folder() / "zig")  # its stubs of the C library
     try:
         return subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | {"TMPDIR": folder},
+            env=os.environ | places,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -23,7 +23,7 @@ from types import FrameType
 
 _MOST_SECONDS = 60
 # These import further modules of their own on demand.
-_CALLED_BY_TENFUSE = frozenset((*sys.stdlib_module_names, "numpy", "onnx", "onnx_ir"))
+_CALLED_BY_TENFUSE = frozenset((*sys.stdlib_module_names, "numpy", "onnx"))
 
 
 def _renew_property_locks() -> None:

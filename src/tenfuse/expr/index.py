@@ -17,10 +17,11 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
-from tenfuse.expr.node import Node, remembered
+from tenfuse.base.lazy import cached_property
+from tenfuse.expr.node import Node, Text, remembered
 
 _PROOF_DEPTH = 14
 _PROOF_TERMS = 24
@@ -39,7 +40,7 @@ class Atom(Node):
 
     @cached_property
     def order(self) -> tuple[int, str]:
-        return self.depth, str(self)
+        return self.depth, self.brief
 
     @cached_property
     def index(self) -> Index:
@@ -79,7 +80,7 @@ class Var(Atom):
     def limit(self) -> Index | None:
         return self.extent
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return self.name
 
 
@@ -98,8 +99,8 @@ class Div(Atom):
     def compute(self, *children: int) -> int:
         return children[0] // max(children[1], 1)
 
-    def __str__(self) -> str:
-        return f"div({self.dividend}, {self.divisor})"
+    def spell(self, text: Text) -> str:
+        return f"div({text(self.dividend)}, {text(self.divisor)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,8 +121,8 @@ class Extreme(Atom):
     def compute(self, *children: int) -> int:
         return max(children) if self.largest else min(children)
 
-    def __str__(self) -> str:
-        return f"{'max' if self.largest else 'min'}({self.first}, {self.second})"
+    def spell(self, text: Text) -> str:
+        return f"{'max' if self.largest else 'min'}({text(self.first)}, {text(self.second)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,8 +140,8 @@ class Positive(Atom):
     def compute(self, *children: int) -> int:
         return int(children[0] > 0)
 
-    def __str__(self) -> str:
-        return f"[{self.operand} > 0]"
+    def spell(self, text: Text) -> str:
+        return f"[{text(self.operand)} > 0]"
 
 
 Monomial = tuple[Atom, ...]
@@ -235,9 +236,9 @@ class Index(Node):
     def __bool__(self) -> bool:
         raise TypeError("an Index has no truth value: compare it, or use .value")
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         parts = [
-            "*".join(([str(c)] if c != 1 or not monomial else []) + [str(a) for a in monomial])
+            "*".join(([str(c)] if c != 1 or not monomial else []) + [text(a) for a in monomial])
             for monomial, c in self.terms
         ]
         return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ") or "0"
@@ -339,7 +340,7 @@ def extreme(largest: bool, a: Index, b: Index) -> Index:
     for low, high in ((a, b), (b, a)):
         if at_most(low, high):
             return high if largest else low
-    return Extreme(largest, *sorted((a, b), key=str)).index
+    return Extreme(largest, *sorted((a, b), key=lambda side: side.brief)).index
 
 
 @remembered

@@ -7,13 +7,18 @@ of a tree is shared.
 from __future__ import annotations
 
 import gc
+import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
+
+from tenfuse.base.lazy import cached_property
+
+_LONGEST_TEXT = 400
 
 _living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
 # Its `setdefault` is not atomic, and two compiles at once must not each get a node of their own.
@@ -109,13 +114,29 @@ class Node(metaclass=_Interned):
         """The length of the longest path to a leaf."""
         return 1 + max((child.height for child in self.children), default=-1)
 
+    @cached_property
+    def brief(self) -> str:
+        """The text, with a digest for each long part: shared parts double it at every level.
+
+        Atoms are sorted by it.
+        """
+        text = self.spell(lambda child: child.brief)
+        if len(text) <= _LONGEST_TEXT:
+            return text
+        return f"#{hashlib.blake2s(text.encode(), digest_size=12).hexdigest()}"
+
+    def spell(self, text: Text) -> str:
+        """With `text` for each child."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return str(self)
 
     def __str__(self) -> str:
-        raise NotImplementedError
+        return self.spell(str)
 
 
+Text = Callable[[Node], str]
 AnyNode = TypeVar("AnyNode", bound=Node)
 
 

@@ -6,20 +6,17 @@ the guard of its `Load`.
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType, Scalar
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr.derived import given
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
-from tenfuse.expr.node import Node, rewrite, walk
+from tenfuse.expr.node import Node, Text, rewrite, walk
 from tenfuse.expr.operators import COMPARISONS, Op, convert
-
-_LONGEST_TEXT = 400
 
 
 class Value(Node):
@@ -29,23 +26,6 @@ class Value(Node):
     @cached_property
     def loads(self) -> tuple[Load, ...]:
         return tuple(_loads(self))
-
-    @cached_property
-    def brief(self) -> str:
-        """The text, with a digest for each long part: shared parts double it at every level.
-
-        Atoms are sorted by their text, and a chain of gathers nests one in the next.
-        """
-        match self:
-            case Apply(_, op, operands):
-                text = f"{op.value}({', '.join(operand.brief for operand in operands)})"
-            case Convert(dtype, operand, keep_bits):
-                text = f"{'bits_' * keep_bits}{dtype.value}({operand.brief})"
-            case _:
-                text = str(self)
-        if len(text) <= _LONGEST_TEXT:
-            return text
-        return f"#{hashlib.blake2s(text.encode(), digest_size=12).hexdigest()}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +43,7 @@ class Const(Value):
     def number(self) -> Scalar:
         return float(self.array) if self.dtype.is_float else int(self.array)
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return f"{self.number}{self.dtype.value}"
 
 
@@ -83,9 +63,9 @@ class Load(Value):
     def rebuild(self, *children: Any) -> Value:
         return load(self.dtype, self.buffer, children[1:], children[0])
 
-    def __str__(self) -> str:
-        guard = "" if self.guard is ONE else f" if {self.guard}"
-        return f"{self.buffer}[{', '.join(map(str, self.index))}{guard}]"
+    def spell(self, text: Text) -> str:
+        guard = "" if self.guard is ONE else f" if {text(self.guard)}"
+        return f"{self.buffer}[{', '.join(map(text, self.index))}{guard}]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,8 +81,8 @@ class Apply(Value):
     def rebuild(self, *children: Any) -> Value:
         return call(self.op, *children)
 
-    def __str__(self) -> str:
-        return f"{self.op.value}({', '.join(map(str, self.operands))})"
+    def spell(self, text: Text) -> str:
+        return f"{self.op.value}({', '.join(map(text, self.operands))})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,8 +100,8 @@ class Convert(Value):
             return Convert(self.dtype, children[0], True)
         return cast(children[0], self.dtype)
 
-    def __str__(self) -> str:
-        return f"{'bits_' * self.keep_bits}{self.dtype.value}({self.operand})"
+    def spell(self, text: Text) -> str:
+        return f"{'bits_' * self.keep_bits}{self.dtype.value}({text(self.operand)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,8 +118,8 @@ class FromIndex(Value):
     def rebuild(self, *children: Any) -> Value:
         return from_index(children[0], self.dtype)
 
-    def __str__(self) -> str:
-        return f"{self.dtype.value}({self.index})"
+    def spell(self, text: Text) -> str:
+        return f"{self.dtype.value}({text(self.index)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,7 +138,7 @@ class InRange(Atom):
     def rebuild(self, *children: Any) -> Index:
         return InRange(children[0], children[1], self.source).index
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return f"in_range({self.operand.brief}, {self.extent})"
 
 
@@ -180,7 +160,7 @@ class Lookup(Atom):
     def limit(self) -> Index:
         return self.extent
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return f"lookup({self.operand.brief}, {self.extent})"
 
 

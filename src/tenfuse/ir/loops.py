@@ -29,7 +29,7 @@ from tenfuse.expr import (
     total,
     walk,
 )
-from tenfuse.expr.node import Node
+from tenfuse.expr.node import Node, Text
 from tenfuse.expr.value import Load, Value
 from tenfuse.ir.memory import Block, MemoryPlan
 from tenfuse.ir.signature import Signature, expect
@@ -53,7 +53,7 @@ class Local(Value):
     def variables(self) -> frozenset[Var]:
         return frozenset({self.lane} if self.lane else ())
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return self.name
 
 
@@ -79,8 +79,10 @@ class Across(Value):
         others = self.operand.variables - {self.lane}
         return others if self.how == "reduce" else others | {self.lane}
 
-    def __str__(self) -> str:
-        return f"{self.how}{f'_{self.combiner.value}' if self.combiner else ''}({self.operand})"
+    def spell(self, text: Text) -> str:
+        return (
+            f"{self.how}{f'_{self.combiner.value}' if self.combiner else ''}({text(self.operand)})"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,8 +103,8 @@ class Shuffle(Value):
     def rebuild(self, *children: Any) -> Value:
         return Shuffle(self.dtype, *children)
 
-    def __str__(self) -> str:
-        return f"shuffle({self.operand}, {self.origin})"
+    def spell(self, text: Text) -> str:
+        return f"shuffle({text(self.operand)}, {self.origin})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,8 +122,8 @@ class Intrinsic(Value):
     def rebuild(self, *children: Any) -> Value:
         return Intrinsic(self.dtype, self.routine, children)
 
-    def __str__(self) -> str:
-        return f"{self.routine}({', '.join(map(str, self.operands))})"
+    def spell(self, text: Text) -> str:
+        return f"{self.routine}({', '.join(map(text, self.operands))})"
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr import (
     ONE,
     ZERO,

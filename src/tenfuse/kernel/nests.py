@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr import Op, Var, walk
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, call

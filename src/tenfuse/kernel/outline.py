@@ -6,9 +6,9 @@ t3[i, j] = exp(t2[j, i])   ->   reads t2 at the address 8*j + i, is stored at 4*
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr import ONE, ZERO, rewrite, walk
 from tenfuse.expr.value import FromIndex, InRange, Load, Value
 from tenfuse.ir.stages import Home, Scatter, Stage, Stages, indices

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from tenfuse.base.dtypes import DType
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product, total
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load

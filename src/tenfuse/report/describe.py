@@ -117,6 +117,10 @@ def _part(part: Part) -> dict[str, Any]:
     formulas = Formulas(_leaves(program.signature))
     groups = [[program.stages[n] for n in sorted(launch.stages)] for launch in loops.launches]
     computing = {stage.source for stage in program.stages}
+    tiles = {
+        kernel: formulas.add_defined(extent(kernel.tile), ((x.var, x.index) for x in kernel.setup))
+        for kernel in loops.kernels
+    }
     launches = []
     for launch, stages, traffic in zip(
         loops.launches, groups, traffic_bytes(program, groups), strict=True
@@ -129,7 +133,7 @@ def _part(part: Part) -> dict[str, Any]:
                 "op_kinds": [source.kind for source in sources],
                 "notes": list(launch.kernel.notes),
                 "scratch_bytes": formulas.add(launch.kernel.scratch_bytes),
-                "tiles": formulas.add(launch.kernel.in_sizes(extent(launch.kernel.tile))),
+                "tiles": tiles[launch.kernel],
                 "traffic_bytes": formulas.add(traffic),
                 "flops": formulas.add(expr.total(map(flops, stages))),
             }

@@ -8,11 +8,11 @@ Each row is an operation on earlier rows. A term of a sum is a coefficient and i
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from tenfuse.expr import Index, walk
+from tenfuse.expr import Index, Var, walk
 from tenfuse.expr.index import Div, Extreme, Positive
 from tenfuse.expr.node import Node
 
@@ -23,7 +23,8 @@ class Formulas:
     def __init__(self, leaves: Mapping[Any, Row]) -> None:
         """`leaves` has, for each variable, `["dim", input, axis]` or `["threads"]`."""
         self.rows: list[Row] = list(leaves.values())
-        self._numbers: dict[Node, int] = {leaf: number for number, leaf in enumerate(leaves)}
+        self._leaves: dict[Node, int] = {leaf: number for number, leaf in enumerate(leaves)}
+        self._numbers = dict(self._leaves)
 
     def add(self, size: Index) -> int:
         """The row that holds `size`."""
@@ -33,6 +34,14 @@ class Formulas:
                     self._numbers[node] = len(self.rows)
                     self.rows.append(self._row(node))
         return self._numbers[size]
+
+    def add_defined(self, size: Index, definitions: Iterable[tuple[Var, Index]]) -> int:
+        """Likewise for a size in variables that a kernel defines, each in those before it."""
+        outside, self._numbers = self._numbers, dict(self._leaves)
+        for var, index in definitions:
+            self._numbers[var] = self.add(index)
+        row, self._numbers = self.add(size), outside
+        return row
 
     def height(self, arrangements: Sequence[Sequence[Mapping[str, Any]]]) -> int:
         """The row that holds the height of the lowest."""

@@ -8,13 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.split_stream import MOST_PARTS, Split
 from tenfuse.backends.cpu.vector_nest import VectorNest
+from tenfuse.base.lazy import cached_property
 from tenfuse.expr import ONE, Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load

@@ -16,6 +16,7 @@ from typing import Any
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Var, less, product, total
 from tenfuse.expr.index import Atom, Positive
+from tenfuse.expr.node import Text
 from tenfuse.expr.value import Load, Value
 
 VECTOR_BYTES = 16
@@ -33,7 +34,7 @@ class Vector(Value):
     def children(self) -> tuple[Load]:
         return (self.first,)
 
-    def __str__(self) -> str:
+    def spell(self, text: Text) -> str:
         return f"vector{self.lanes}({self.first})"
 
 

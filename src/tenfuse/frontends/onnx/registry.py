@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-import onnx_ir
+import onnx
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
@@ -129,9 +129,9 @@ def find(domain: str, op_type: str, opset: int) -> Definition | None:
 
 def element_type(code: int) -> DType:
     """The type that an attribute such as Cast's `to` stands for."""
-    if code == onnx_ir.DataType.STRING:
+    if code == onnx.TensorProto.STRING:
         raise UnsupportedError("strings are not supported")
     try:
-        return DType.of(onnx_ir.DataType(code).numpy())
-    except (ValueError, TypeError) as error:
+        return DType.of(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, TypeError) as error:
         raise UnsupportedError(f"the element type number {code} is not supported") from error

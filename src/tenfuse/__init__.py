@@ -3,6 +3,7 @@
 from tenfuse.api import former_names as _former_names  # noqa: F401
 from tenfuse.api.compiling import compile
 from tenfuse.api.jit import jit
+from tenfuse.api.loops import fori_loop, scan, while_loop
 from tenfuse.api.model import Model, load
 from tenfuse.api.model import _unpickle as _unpickle
 from tenfuse.api.session import InferenceSession, SessionOptions, replace_onnxruntime
@@ -20,9 +21,12 @@ __all__ = [
     "SessionOptions",
     "UnsupportedError",
     "compile",
+    "fori_loop",
     "jit",
     "load",
     "replace_onnxruntime",
+    "scan",
+    "while_loop",
 ]
 
 

@@ -356,16 +356,20 @@ def branches(x):
     return x if x.sum() > 0 else -x
 
 
-def masks(x):
-    return x[x > 0]
-
-
-def mixes_masks(x):
-    x[x > 1] = x[x > 2]
-
-
 def counts_under_a_mask(x):
-    return x[x > 0].size
+    return len(x[x > 0])
+
+
+def turns_complex(x):
+    return np.exp(1j * x)
+
+
+def gathers_in_a_list(x):
+    return np.array([x.min(), x.max()])
+
+
+def solves(x):
+    return np.linalg.solve(x[:, :2], x)
 
 
 def fills_an_outer_array(x):
@@ -400,9 +404,10 @@ def writes_through_a_reshape(x):
     ("function", "remedy"),
     [
         (branches, "np.where"),
-        (masks, "np.where"),
-        (mixes_masks, "np.where"),
-        (counts_under_a_mask, "np.where"),
+        (counts_under_a_mask, "x.size for len"),
+        (turns_complex, "the real and the imaginary part"),
+        (gathers_in_a_list, "np.stack"),
+        (solves, "np.linalg.solve cannot be compiled.*outside"),
         (fills_an_outer_array, "np.zeros_like"),
         (transforms, "np.fft.fft cannot be compiled.*outside"),
         (converts, "Drop np.asarray"),

@@ -19,9 +19,11 @@ class EvaluatedModel:
     def run(self, feeds):
         results = evaluate(self.graph, {name: np.asarray(x) for name, x in feeds.items()})
         sizes = self.graph.signature.bind({name: x.shape for name, x in feeds.items()})
+        computed = {x.var for x in self.graph.signature.symbols if x.computed}
         for port in self.graph.signature.outputs:
             assert results[port.name].dtype == port.dtype.numpy
-            assert results[port.name].shape == tuple(dim.evaluate(sizes) for dim in port.shape)
+            for size, dim in zip(results[port.name].shape, port.shape, strict=True):
+                assert dim.variables & computed or size == dim.evaluate(sizes)
         return {name: np.array(x, order="C") for name, x in results.items()}
 
 

@@ -68,6 +68,22 @@ np.select([y > 0, m], [y, 2], 3), np.dstack([y, m]), np.flipud(y), np.fliplr(x),
 y[np.ix_(i, i)], np.unravel_index(y.argmax(), y.shape), round(x.sum(), 1), np.isposinf(1 / (x * 0))
 np.concatenate([v, 1.0], axis=None), np.append(v, 1.0), np.arange(np.int64(3), like=v), x.nbytes
 x[0, 0, 0, ...].astype(int), x.sum().astype(int), x.T.astype(float, order="C"), x.conj()
+y[m], x[:, m], x[x[:, 0, 0] > 0], y[m][1:] * 2, y[m][::-2], v[v > 9][:2], y[y > 0].size / 2
+np.nonzero(x > 0), np.where(m), np.flatnonzero(i), np.argwhere(m), np.extract(m, y), np.sort(y[m])
+x.compress(v > 0, 2), np.delete(y, 1, 1), np.delete(x, i, 0), np.trim_zeros(np.pad(i, 2)), y[m][-1]
+np.unique(x > 0), np.unique(np.rint(y), True, True, True), np.unique(m, False, True, axis=0)
+np.union1d(i, v), np.intersect1d(np.rint(x), i), np.setdiff1d(i, i[i > 0]), np.repeat(i, abs(i))
+v[: m[0].sum()], np.arange(m.sum(), like=v), np.median(y[m]), np.concatenate([y[m], v]), y[m] @ y[m]
+np.bincount(abs(i)), np.bincount(m.sum(0), v, 9), np.digitize(x, [1, 0, -1])
+np.histogram(x, 7, (-1, 1)), np.histogram(i, 4), np.histogram(y, [-1, 0, 2]), y[m].max()
+np.digitize(i, [0, 1], True), np.diagflat(i), np.vander(i), np.vander(v, 3, True)
+np.histogram(v[abs(v) < 9], 3, (-2, 2), True), np.histogram(y, [-9, 0, 1, 9], weights=m * 2)
+np.histogram2d(i, i * i, (2, 3), density=True), np.histogramdd(y[:, :2], 2, [(-1, 1), (0, 2)])
+np.linspace(i[0], 9, 4), np.linspace(i, 5, 3, False, dtype=int), np.resize(v, (2, 9))
+np.choose(m, [y, 2]), np.ravel_multi_index((abs(i), 1), (3, 2)), np.lexsort((v, v > 0))
+np.partition(v, 2)[2], np.argpartition(i, -1)[-1], np.nanargmax(np.append(np.log(v), 0)), np.fix(y)
+np.nancumsum(np.log(y), 1), np.allclose(y, y + 1e-9), np.array_equal(y, m), np.array_equal(y, v)
+np.hsplit(y, [2]), np.vsplit(y, [1]), np.atleast_3d(v), np.ediff1d(y), np.histogram_bin_edges(i)
 x.shape, x.size, x.ndim, x.shape[0] / 2, None, "text", TABLE, np.float32(2)
 """.strip().splitlines()
 

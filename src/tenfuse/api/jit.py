@@ -252,7 +252,7 @@ class Function:
         feeds.clear()
         threads = self._settings.options.threads
         capture = self._capture.capture(call, feeds, self._freeze, threads, is_repeat)
-        for message in capture.warnings:
+        for message in (*capture.warnings, *capture.recording.warnings):
             self._warn(message)
         recording, graph = capture.recording, capture.recording.graph
         alike = (

@@ -66,6 +66,11 @@ class Sizes:
         self._symbols.append(Symbol(var, f"{place}#{taken}", _TYPICAL_LENGTH, computed=True))
         return var
 
+    @property
+    def tests(self) -> tuple[Index, ...]:
+        """Those of the checks so far, in the arm or the body being built."""
+        return tuple(self._checks)
+
     def is_computed(self, size: Index) -> bool:
         return self._latest(size) >= 0
 

@@ -109,6 +109,34 @@ def test_values_out_of_range_are_refused():
         agree(lambda flat: np.unravel_index(flat, (2, 3)), np.array([flat]))
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.bincount(x.astype(int) - 1), "negative"),
+        (lambda x: np.repeat(x, x.astype(int) - 1), "negative"),
+        (lambda x: np.histogram(x / x), "finite"),
+        (lambda x: np.histogram(x, -x), "must rise"),
+        (lambda x: np.digitize(x, x % 2), "rise or fall"),
+        (lambda x: np.nanargmax(x + np.nan), "NaN"),
+        (lambda x: x[x > 9].max(), "so few"),
+        (lambda x: x[x > 0][2], "out of bounds"),
+    ],
+)
+def test_values_that_numpy_refuses_fail_the_call(function, message):
+    with pytest.raises((ValueError, IndexError)):
+        function(np.arange(3.0))
+    with evaluated(), pytest.raises(tenfuse.InputError, match=message):
+        tenfuse.jit(function)(np.arange(3.0))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+@pytest.mark.parametrize("limits", [None, (-0.7, 2.3), (1, 1)])
+def test_elements_on_an_edge_fall_in_numpys_bin(dtype, limits):
+    edges = np.histogram_bin_edges(np.array([-0.7, 2.3], dtype), 30, limits).astype(dtype)
+    x = np.concatenate([edges, np.nextafter(edges, 9), np.nextafter(edges, -9)]).astype(dtype)
+    agree(lambda x: np.histogram(x, 30, limits), x, tolerance=0)
+
+
 def test_scipys_activations():
     special = pytest.importorskip("scipy.special")
     for dtype in ("int8", "float32", "float64"):
@@ -219,6 +247,23 @@ def computes_under_masks(x):
     return kept.sum(), x[rows].mean(0), np.std(x[chosen] + 1, ddof=1), (x[x > 99] > 0).all()
 
 
+def writes_to_selections(x):
+    picked = x[x > 4]
+    picked[1:3] = -1
+    x[x % 2 == 0] = np.arange(6)
+    x[:, x[0] > 0] += x[:, :1]
+    return picked, picked.sum(), picked + 1
+
+
+def fills_places(x):
+    np.fill_diagonal(x, [-1, -2])
+    np.fill_diagonal(x[:, 1:].T, 9.5)
+    np.put(x, [11, 4, 8], [20, 30])
+    np.place(x, x % 3 == 0, [40, 41])
+    np.putmask(x, x < 0, [50, 51, 52])
+    x[[0, 2], ::-2] = x[1, :2]
+
+
 def writes_through_einsum(x):
     turned = np.einsum("ij->ji", x)
     np.einsum("ii->i", x[:, 1:])[1:] = 0
@@ -262,6 +307,8 @@ def casts_unsafely(x):
         shifts_in_place,
         writes_under_masks,
         computes_under_masks,
+        writes_to_selections,
+        fills_places,
         writes_through_einsum,
         uses_out,
         writes_by_functions,

@@ -23,7 +23,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import Error, InputError, ResourceError, UnsupportedError
-from tenfuse.frontends import views
+from tenfuse.expr import Index
+from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.numpy import trees
 from tenfuse.frontends.numpy.registry import FUNCTIONS, checked_call, unsupported
@@ -31,8 +32,9 @@ from tenfuse.frontends.numpy.trace import Number, Trace, Traced
 from tenfuse.frontends.primitives import cast, concat
 
 _AS_FUNCTIONS = frozenset(
-    "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero"  # noqa: SIM905
-    " prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var".split()
+    "all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max"  # noqa: SIM905
+    " mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take"
+    " trace var".split()
 )
 _INERT = (
     Traced,
@@ -54,13 +56,19 @@ _NEEDS_NUMBER = (
 )
 _BRANCHES = (
     "this branches on an array's values, which are unknown while the function is compiled;"
-    " write np.where(condition, a, b), np.maximum for max, and & and | for `and` and `or`"
+    " write np.where(condition, a, b), np.maximum for max, & and | for `and` and `or`, and"
+    " tenfuse.while_loop for `while`"
 )
 _NEEDS_ARRAY = (
     "this needs the values of an array that is being compiled. Drop np.asarray and np.array"
-    " (x.astype, x.copy and np.stack do their jobs), make arrays to assign to with"
+    " (write np.stack([a, b]), x.astype or x.copy), make arrays to assign to with"
     " np.zeros_like(x, shape=...), and pass a table that is indexed as an argument"
 )
+_ESCAPED = (
+    "this uses a value from inside a loop's step after the step has ended; keep it in the loop's"
+    " state, or return it from the step of scan"
+)
+_OUTSIDE_STATE = "a loop's step writes into an array from outside it; put that in the loop's state"
 _MAYBE_A_COPY = (
     "this write may or may not show through a reshape, which NumPy decides from the memory layout;"
     " write np.reshape(x, shape).copy() to keep the two apart"
@@ -85,17 +93,22 @@ class View:
 class TracedArray(NDArrayOperatorsMixin, Traced):
     def __init__(self, trace: Trace, tensor: Tensor, view: View | None = None) -> None:
         self._trace, self._tensor, self.view_of = trace, tensor, view
-        self._base_seen = view.base.tensor if view else None
+        self._base_seen = view.base.tensor.node if view else None
         # NumPy gives scalars for results of rank 0, and `+=` on one makes another.
         self.is_scalar = tensor.rank == 0 and view is None
         self.row_major = trace.row_major or tensor.rank < 2
+        self.scope = trace.scopes[-1]
 
     @property
     def tensor(self) -> Tensor:
-        if (view := self.view_of) and (base := view.base.tensor) is not self._base_seen:
+        if self.scope.ended:
+            self._trace.refuse(UnsupportedError(_ESCAPED))
+        if (view := self.view_of) and (base := view.base.tensor).node is not self._base_seen:
             if not view.certain:
                 raise UnsupportedError(_MAYBE_A_COPY)
-            self._tensor, self._base_seen = view.read(base), base
+            if self.scope is not self._trace.scopes[-1]:  # What a body builds is gone after it.
+                return view.read(base)
+            self._tensor, self._base_seen = view.read(base), base.node
         return self._tensor
 
     @property
@@ -111,6 +124,8 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
             value = views.reshape(value, value.shape[1:])
         value = views.broadcast_to(cast(value, self._tensor.dtype), self._tensor.shape)
         if (view := self.view_of) is None:
+            if self.scope is not self._trace.scopes[-1]:
+                raise UnsupportedError(_OUTSIDE_STATE)
             self._tensor = value
         elif not view.certain:
             raise UnsupportedError(_MAYBE_A_COPY)
@@ -199,6 +214,9 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
     def sort(self, *arguments: Any, **options: Any) -> None:
         self[...] = self._call(np.sort, self, *arguments, **options)
 
+    def compress(self, condition: Any, *arguments: Any, **options: Any) -> Any:
+        return self._call(np.compress, condition, self, *arguments, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name in _AS_FUNCTIONS:
             return partial(self._call, getattr(np, name), self)
@@ -226,9 +244,9 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
         # As in ndarray, where it shows in the type of a squared bool and in the root of -inf.
         if self.is_scalar and self.dtype.kind == "f" and np.ndim(exponent) == 0:
             return self._call(operator.pow, self, exponent)
-        if not self.is_scalar and exponent.__class__ is int and exponent == 2:
+        if not self.is_scalar and number_class(exponent) is int and exponent == 2:
             return np.square(self)
-        if self.dtype.kind == "f" and exponent.__class__ is float and exponent == 0.5:
+        if self.dtype.kind == "f" and number_class(exponent) is float and exponent == 0.5:
             return np.sqrt(self)
         return np.power(self, exponent)
 
@@ -247,8 +265,6 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
         return f"<traced {self.dtype}{list(self._tensor.shape)}>"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(x, Traced) and not isinstance(x, TracedArray) for x in inputs):
-            return NotImplemented
         compute = partial(FUNCTIONS[np.ufunc], self._trace, ufunc, method, *inputs, **options)
         return self._step(ufunc.__name__, compute, getattr(ufunc, method), inputs, options)
 
@@ -289,6 +305,12 @@ class TracedArray(NDArrayOperatorsMixin, Traced):
         trace.steps.append((name, arguments, options, result))
         return result
 
+    def as_size(self) -> Index:
+        """Reading it cuts the program in two."""
+        if self.ndim or self.dtype.kind not in "iu":
+            raise InputError(f"a size or a bound must be one whole number, and not {self!r}")
+        return known.size(self.tensor, "a size")
+
     def for_trace(self) -> Any:
         """What the current trace is to compute with."""
         return self
@@ -326,13 +348,15 @@ def _error_of_numpy(trace: Trace, function: Any, arguments: Any, options: Any) -
         if isinstance(value, Number):
             return value.pin()
         if isinstance(value, TracedArray):
-            zeros = np.zeros(
-                [dim.evaluate(trace.values) for dim in value._tensor.shape], value.dtype
-            )
+            zeros = np.zeros(value.shape, value.dtype)
             return zeros[()] if value.is_scalar else zeros
         return value.copy() if type(value) is np.ndarray else value
 
-    if trace.refusal or any(dim.variables for port in trace.builder.inputs for dim in port.shape):
+    leaves: list[Any] = []
+    trees.flatten((arguments, options), leaves, type)
+    shapes = [port.shape for port in trace.builder.inputs]
+    shapes += [x._tensor.shape for x in leaves if isinstance(x, TracedArray)]
+    if trace.refusal or any(dim.variables for shape in shapes for dim in shape):
         return None
     try:
         arguments, options = trees.mapped(plain, (arguments, options))
@@ -363,7 +387,7 @@ def write_out(out: Any, value: Tensor) -> TracedArray:
 
 def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
     """As np.asarray. An array from outside is copied, and so a constant from now on."""
-    wanted = None if dtype is None else DType.of(dtype)
+    wanted = None if dtype is None else DType.of(_refuse_complex(np.dtype(dtype)))
     if isinstance(value, TracedArray):
         value = value.for_trace()
     elif isinstance(value, Number) and value.trace.finished:
@@ -374,7 +398,7 @@ def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
         if isinstance(value, Number):
             own = DType.of(np.asarray(value.example).dtype)
             return TracedArray(trace, value.tensor(wanted or own))
-        if wanted in (None, value.tensor.dtype):
+        if wanted is None or wanted is value.tensor.dtype:
             return value
         return TracedArray(trace, cast(value.tensor, DType.of(dtype)))
     if isinstance(value, list | tuple) and _holds_traced(value):
@@ -384,6 +408,7 @@ def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
     if isinstance(value, np.ma.MaskedArray | np.matrix):
         raise unsupported(type(value).__name__, "use a plain ndarray")
     array = np.asarray(value, dtype)
+    _refuse_complex(array.dtype)
     trace.row_major &= array.flags.c_contiguous
     native = DType.of(array.dtype).numpy
     try:
@@ -395,8 +420,18 @@ def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
 
 def weak_type(trace: Trace, value: Any) -> Any:
     """What takes part in promotion: `int` or `float` for a Python number, or else a dtype."""
-    value = value.example if isinstance(value, Number) else value
-    return type(value) if type(value) in (int, float) else lift(trace, value).dtype
+    return value.__class__ if value.__class__ in (int, float) else lift(trace, value).dtype
+
+
+def number_class(value: Any) -> Any:
+    """The class of a value that Python can compare, and None for one that the program computes."""
+    return None if isinstance(value, Traced) else value.__class__
+
+
+def _refuse_complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.kind == "c":
+        raise unsupported("complex numbers")
+    return dtype
 
 
 def result_type(trace: Trace, *values: Any) -> np.dtype[Any]:

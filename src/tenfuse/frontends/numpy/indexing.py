@@ -13,23 +13,27 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfuse import expr
 from tenfuse.base.errors import InputError
-from tenfuse.expr import Op
+from tenfuse.expr import ONE, ZERO, Index, Op
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
 from tenfuse.frontends.composites.subscripts import coordinates, replace_slice
 from tenfuse.frontends.numpy.array import TracedArray, lift, result_type, weak_type, writable
 from tenfuse.frontends.numpy.registry import implements, unsupported
-from tenfuse.frontends.numpy.selection import Selection, size_shows
-from tenfuse.frontends.numpy.trace import Number, Trace, to_size
+from tenfuse.frontends.numpy.selection import Selection
+from tenfuse.frontends.numpy.trace import Number, Trace, Traced, to_size
 from tenfuse.frontends.primitives import gather, scatter
+
+# For each axis of a view, its start and its step in the base, or None if the axis is new.
+Origins = list[tuple[Index, int] | None]
 
 
 @implements(operator.getitem)
 def _read(trace: Trace, x: TracedArray, key: Any) -> Any:
     if _is_leading_mask(x, key):
         return Selection(trace, x, _parts(key)[0])
-    view, arrays = _locate(trace, x, key)
+    view, arrays, origins = _locate(trace, x, key)
     if any(array is not None for array in arrays):
         trace.row_major &= arrays[0] is not None
         places = coordinates(view.tensor, arrays)
@@ -37,7 +41,10 @@ def _read(trace: Trace, x: TracedArray, key: Any) -> Any:
         if places[0].rank and not any(
             isinstance(part, np.ndarray | Sequence) for part in _parts(key)
         ):
-            return view.viewed(lambda x: gather(x, places), lambda x, new: scatter(x, places, new))
+            return x.viewed(
+                lambda _: gather(view.tensor, places),
+                lambda base, new: scatter(base, _in_base(places, origins), new),
+            )
         return gather(view.tensor, places)
     has_ellipsis = any(part is ... for part in _parts(key))
     return view if view.ndim or has_ellipsis else view.tensor
@@ -58,34 +65,40 @@ def _write(trace: Trace, x: TracedArray, key: Any, value: Any) -> None:
         raise InputError("a NumPy scalar cannot be assigned to")
     if isinstance(value, Selection) and _is_leading_mask(x, key):
         mask = _parts(key)[0]
-        new = lift(trace, value.under(mask, x.ndim - mask.ndim + 1), x.dtype)
-        x[...] = np.where(mask[(..., *[None] * (x.ndim - mask.ndim))], new, x)
-        return
+        if (whole := value.under(mask, x.ndim - mask.ndim + 1)) is not None:
+            aligned = mask[(..., *[None] * (x.ndim - mask.ndim))]
+            x[...] = np.where(aligned, lift(trace, whole, x.dtype), x)
+            return
     values = lift(trace, value, x.dtype)
     if _write_by_mask(trace, x, key, values):
         return
-    view, arrays = _locate(trace, x, key)
+    view, arrays, origins = _locate(trace, x, key)
     if any(array is not None for array in arrays):
-        _scatter(trace, view, arrays, values, None)
+        _scatter(trace, x, _in_base(coordinates(view.tensor, arrays), origins), values, None)
     elif view.tensor.node is not values.tensor.node:  # `x[1:] += 1` has written already.
         view.store(values.tensor)
 
 
 def _scatter(
-    trace: Trace, view: TracedArray, arrays: Any, values: TracedArray, combiner: Op | None
+    trace: Trace, x: TracedArray, places: Sequence[Tensor], values: TracedArray, combiner: Op | None
 ) -> None:
-    places = coordinates(view.tensor, arrays)
-    updates = TracedArray(trace, gather(view.tensor, places))
+    updates = TracedArray(trace, gather(x.tensor, places))
     updates.store(values.tensor)
-    view.store(scatter(view.tensor, places, updates.tensor, combiner))
+    x.store(scatter(x.tensor, places, updates.tensor, combiner))
+
+
+def _in_base(places: Sequence[Tensor], origins: Origins) -> list[Tensor]:
+    """A write goes straight to the array, so that a loop can make it in place."""
+    pairs = zip(places, origins, strict=True)
+    return [x if at == (ZERO, 1) else x * at[1] + at[0] for x, at in pairs if at]
 
 
 def combine_at(trace: Trace, combiner: Op, x: TracedArray, key: Any, values: TracedArray) -> None:
     """As `np.add.at`: a place that is named twice takes both values."""
-    view, arrays = _locate(trace, x, key)
+    view, arrays, origins = _locate(trace, x, key)
     if all(array is None for array in arrays):
         raise unsupported("ufunc.at without an array of indices", "write x[key] += values")
-    _scatter(trace, view, arrays, values, combiner)
+    _scatter(trace, x, _in_base(coordinates(view.tensor, arrays), origins), values, combiner)
 
 
 def _write_by_mask(trace: Trace, x: TracedArray, key: Any, values: TracedArray) -> bool:
@@ -100,16 +113,19 @@ def _write_by_mask(trace: Trace, x: TracedArray, key: Any, values: TracedArray) 
     if mask.shape != view.shape[first : first + mask.ndim]:
         raise InputError(f"a mask of shape {mask.shape} does not fit an array of shape {x.shape}")
     if values.ndim > view.ndim - first - mask.ndim:
-        raise unsupported("assigning an array under a mask", "write x = np.where(mask, new, x)")
+        return False
     aligned = mask[(..., *[None] * (view.ndim - first - mask.ndim))]
     view.store(lift(trace, np.where(aligned, values, view)).tensor)
     return True
 
 
-def _locate(trace: Trace, x: TracedArray, key: Any) -> tuple[TracedArray, list[Tensor | None]]:
+def _locate(
+    trace: Trace, x: TracedArray, key: Any
+) -> tuple[TracedArray, list[Tensor | None], Origins]:
     """The view that the key's basic parts select, and the array, if any, for each of its axes."""
     parts = _spelled_out(trace, x, key)
     arrays: list[Tensor | None] = []
+    origins: Origins = []
     advanced = any(isinstance(part, TracedArray) for part in parts)
     x = x.viewed(lambda base: base, lambda _, value: value, keeps_order=True)
     for part in parts:
@@ -117,24 +133,40 @@ def _locate(trace: Trace, x: TracedArray, key: Any) -> tuple[TracedArray, list[T
         if part is None:
             x = with_shape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
             arrays.append(None)
+            origins.append(None)
         elif isinstance(part, slice):
-            x = sliced(x, axis, part)
+            start, length, step = _range(x, axis, part)
+            x = _part(x, axis, start, length, step)
             arrays.append(None)
+            origins.append((start, step))
         elif isinstance(part, TracedArray):
-            if part.dtype == bool:
-                raise size_shows()
-            arrays.append(part.tensor)
+            found = _positions(x, axis, part) if part.dtype == bool else [part.tensor]
+            arrays += found
+            origins += [(ZERO, 1)] * len(found)
         else:
             extent = x.shape[axis]
-            if not -extent <= part < extent:
+            if isinstance(extent, Traced):
+                message = "index {} is out of bounds for an axis of size {}"
+                needed, size = to_size(~part if part < 0 else part), to_size(extent)
+                trace.builder.require(expr.less(needed, size), message, to_size(part), size)
+            elif not -extent <= part < extent:
                 raise InputError(f"index {part} is out of bounds for an axis of size {extent}")
             position = part + extent if part < 0 else part
             if advanced:  # Beside arrays, a number is one too, and so moves their axes.
                 arrays.append(trace.builder.sizes(to_size(position)))
+                origins.append((ZERO, 1))
             else:
-                x = _part(x, axis, position, 1, 1)
+                x = _part(x, axis, to_size(position), ONE, 1)
                 x = with_shape(x, x.shape[:axis] + x.shape[axis + 1 :])
-    return x, arrays
+    return x, arrays, origins
+
+
+def _positions(x: TracedArray, axis: int, mask: Any) -> list[Tensor]:
+    if not mask.ndim:
+        raise unsupported("indexing with True or False", "add the axis with None")
+    for have, want in zip(mask.tensor.shape, x.tensor.shape[axis:], strict=False):
+        x.tensor.builder.same(have, want, "a mask of size {} does not fit an axis of size {}")
+    return [positions.tensor for positions in mask.nonzero()]
 
 
 def _spelled_out(trace: Trace, x: TracedArray, key: Any) -> list[Any]:
@@ -189,29 +221,50 @@ def _axes_taken(part: Any) -> int:
 
 
 def sliced(x: TracedArray, axis: int, key: slice) -> TracedArray:
+    return _part(x, axis, *_range(x, axis, key))
+
+
+def _range(x: TracedArray, axis: int, key: slice) -> tuple[Index, Index, int]:
     """Bounds are clamped as in this call, under guards, so the sizes stay simple formulas."""
-    extent, step = x.shape[axis], 1 if key.step is None else operator.index(key.step)
+    trace = x._trace
+    extent, step = x.tensor.shape[axis], 1 if key.step is None else operator.index(key.step)
     if step == 0:
         raise InputError("a slice's step cannot be zero")
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    low, high = (ZERO, extent) if step > 0 else (-ONE, extent - 1)
 
-    def bound(value: Any, default: Any) -> Any:
+    def larger(a: Index, b: Index) -> Index:
+        if trace.never_negative(a - b):
+            return a
+        return b if trace.never_negative(b - a) else expr.maximum(a, b)
+
+    def bound(value: Any, default: Index) -> Index:
         if value is None:
             return default
-        value = value if isinstance(value, Number) else operator.index(value)
-        return max(value + extent, low) if value < 0 else min(value, high)
+        if trace.never_negative(value := to_size(value)):
+            return -larger(-value, -high)
+        from_end = larger(value + extent, low)
+        if trace.never_negative(-1 - value):
+            return from_end
+        return expr.select(expr.less(value, 0), from_end, expr.minimum(value, high))
 
     start, stop = map(bound, (key.start, key.stop), (low, high)[:: 1 if step > 0 else -1])
-    distance = max(stop - start if step > 0 else start - stop, 0)
-    return _part(x, axis, start, (distance + abs(step) - 1) // abs(step), step)
+    distance = larger(stop - start if step > 0 else start - stop, ZERO)
+    return start, (distance + abs(step) - 1) // abs(step), step
 
 
-def _part(x: TracedArray, axis: int, start: Any, length: Any, step: int) -> TracedArray:
-    start, length = to_size(start), to_size(length)
-    start = 0 if length.value == 0 else start
+def _part(x: TracedArray, axis: int, start: Index, length: Index, step: int) -> TracedArray:
+    start = ZERO if length is ZERO else start
+
+    def write(base: Tensor, value: Tensor) -> Tensor:
+        if not base.builder.is_computed(start + length):
+            return replace_slice(base, axis, start, step, value)
+        places = [views.positions(base.builder, value.shape, n) for n in range(base.rank)]
+        places[axis] = places[axis] * step + start
+        return scatter(base, places, value)
+
     return x.viewed(
         lambda base: views.slice_axis(base, axis, start, length, step),
-        lambda base, value: replace_slice(base, axis, start, step, value),
+        write,
         keeps_order=axis == 0 and step == 1,
     )
 
@@ -263,6 +316,21 @@ def _put_along_axis(trace: Trace, arr: Any, indices: Any, values: Any, axis: int
     x[_along_axis(x, lift(trace, indices), axis or 0)] = values
 
 
+@implements(np.put)
+def _put(trace: Trace, a: Any, ind: Any, v: Any) -> None:
+    flat, places = writable(a).flatten(), lift(trace, ind).ravel()
+    flat[places] = np.resize(lift(trace, v, a.dtype), places.shape)
+    a[...] = flat.reshape(a.shape)
+
+
+@implements(np.choose)
+def _choose(trace: Trace, a: Any, choices: Any) -> Any:
+    dtype = result_type(trace, *choices)
+    picks, *arms = np.broadcast_arrays(lift(trace, a), *(lift(trace, x, dtype) for x in choices))
+    picks = np.where(picks < 0, len(arms), picks.astype(np.intp, casting="safe"))  # out of range
+    return np.take_along_axis(np.stack(arms), picks[None], 0)[0]
+
+
 @implements(np.copyto)
 def _copyto(
     trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
@@ -281,6 +349,14 @@ def _open_mesh(trace: Trace, *vectors: Any) -> tuple[Any, ...]:
     return tuple(
         x[tuple(slice(None) if n == own else None for n in axes)] for own, x in enumerate(lifted)
     )
+
+
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(trace: Trace, multi_index: Any, dims: Sequence[Any]) -> Any:
+    flat: Any = 0
+    for place, size in zip(multi_index, dims, strict=True):
+        flat = flat * size + _unravel_index(trace, place, (size,))[0]
+    return flat
 
 
 @implements(np.unravel_index)

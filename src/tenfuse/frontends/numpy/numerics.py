@@ -9,7 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfuse.base.errors import InputError
-from tenfuse.frontends.numpy.array import lift
+from tenfuse.frontends.numpy.array import TracedArray, lift
+from tenfuse.frontends.numpy.loops import TracedLoops
 from tenfuse.frontends.numpy.reductions import axes_of
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
@@ -32,15 +33,22 @@ def _searchsorted(trace: Trace, a: Any, v: Any, side: str = "left") -> Any:
     def precedes(x: Any, y: Any) -> Any:
         return (x < y) | (x == x) & (y != y)  # NaN sorts last.
 
+    def advanced(count: Any, stride: Any) -> Any:
+        further = count + stride
+        entry = table[np.minimum(further, table.size) - 1]
+        passed = precedes(entry, values) if side == "left" else ~precedes(values, entry)
+        return np.where(passed & (further <= table.size), further, count)
+
     count: Any = np.zeros_like(values, np.intp)
+    if isinstance(table.size, TracedArray):
+        steps = lift(trace, (table.size >> np.arange(63) > 0).sum())
+        loop = TracedLoops("searchsorted", trace, ())
+        return loop.count(0, steps, lambda i, x: advanced(x, 1 << (steps - 1 - i)), count)
     steps = 0
     while 1 << steps <= table.size:
         steps += 1
     for step in reversed(range(steps)):
-        further = count + (1 << step)
-        entry = table[np.minimum(further, table.size) - 1]
-        passed = precedes(entry, values) if side == "left" else ~precedes(values, entry)
-        count = np.where(passed & (further <= table.size), further, count)
+        count = advanced(count, 1 << step)
     return count
 
 
@@ -48,9 +56,8 @@ def _searchsorted(trace: Trace, a: Any, v: Any, side: str = "left") -> Any:
 def _isin(trace: Trace, element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     x = lift(trace, element)
     table: Any = np.sort(lift(trace, test_elements), axis=None)
-    if not table.size:
-        return np.full_like(x, invert, bool)
-    found = table[np.minimum(np.searchsorted(table, x), table.size - 1)] == x
+    place = np.searchsorted(table, x)
+    found = (np.pad(table, (0, 1))[place] == x) & (place < table.size)
     return ~found if invert else found
 
 
@@ -134,6 +141,13 @@ def _trapezoid(trace: Trace, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -
         dx = np.diff(x[(..., *[None] * (-1 - axis))] if x.ndim == 1 else x, axis=axis)
     after = [slice(None)] * (-1 - axis)
     return (dx * (y[(..., slice(1, None), *after)] + y[(..., slice(-1), *after)]) / 2.0).sum(axis)
+
+
+@implements(np.vander)
+def _vander(trace: Trace, x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = _vector(trace, x, np.promote_types(x.dtype, int))
+    powers = np.where(np.arange(x.size if N is None else N, like=x) == 0, 1, x[:, None]).cumprod(1)
+    return powers if increasing else powers[:, ::-1]
 
 
 @implements(np.sinc)

@@ -23,8 +23,10 @@ from tenfuse.base.options import Dim
 from tenfuse.frontends.builder import DimSpec, Tensor
 from tenfuse.frontends.given import given_dims
 from tenfuse.frontends.numpy import (
+    binning,
     indexing,
     numerics,
+    picking,
     products,
     reductions,
     shapes,
@@ -33,11 +35,24 @@ from tenfuse.frontends.numpy import (
     ufuncs,
 )
 from tenfuse.frontends.numpy.array import TracedArray, lift
+from tenfuse.frontends.numpy.registry import COMPLEX, unsupported
 from tenfuse.frontends.numpy.trace import Formula, Number, Trace, Traced, Values, is_library
-from tenfuse.ir.graph import Constant, Graph
+from tenfuse.frontends.numpy.unrolling import TooManyOperators
+from tenfuse.ir.control import Loop
+from tenfuse.ir.graph import Constant, Graph, Primitive
 
 # Importing these fills the registry.
-_IMPLEMENTATIONS = (indexing, numerics, products, reductions, shapes, statistics, ufuncs)
+_IMPLEMENTATIONS = (
+    binning,
+    indexing,
+    numerics,
+    picking,
+    products,
+    reductions,
+    shapes,
+    statistics,
+    ufuncs,
+)
 
 Arguments = Mapping[str, Any]
 # One of the function's results, from a call's outputs, its arrays, and its sizes and numbers.
@@ -56,6 +71,7 @@ class Recording:
     written: Sequence[str]
     # The arguments that were taken to be in row-major order.
     contiguous: Sequence[str]
+    warnings: Sequence[str]
 
     def values_for(self, arguments: Arguments) -> Values | None:
         """The call's sizes and numbers, if the recording is right for it."""
@@ -69,7 +85,8 @@ class Recording:
                     return None
         # Where a formula fails or a number does not fit, the function itself must decide.
         with suppress(ArithmeticError, ValueError, RecursionError):
-            checked = all(check.test.evaluate(values) for check in signature.checks)
+            early = (x.test for x in signature.checks if x.test.variables <= values.keys())
+            checked = all(test.evaluate(values) for test in early)
             if checked and all(guard(values) for guard in self.guards):
                 self.scalar_feeds(values)
                 return values
@@ -77,12 +94,7 @@ class Recording:
 
     def computes_as(self, other: Recording) -> bool:
         """Whether the compiled code of one serves the other."""
-        ours, theirs = (
-            [x.primitive.array for x in graph.nodes if isinstance(x.primitive, Constant)]
-            for graph in (self.graph, other.graph)
-        )
-        texts = {(str(x), repr(x.signature)) for x in (self.graph, other.graph)}
-        return len(texts) == 1 and all(map(_same_bits, ours, theirs))
+        return _same_graph(self.graph, other.graph)
 
     def scalar_feeds(self, values: Values) -> dict[str, Array]:
         return {
@@ -112,12 +124,12 @@ def record(
     if unknown := [name for name in declared if name not in free]:
         raise InputError(f"shapes names {unknown[0]!r}, but the arrays are {', '.join(free)}")
     dims: Mapping[str, Sequence[DimSpec]] = free
-    if (found := _attempt(function, arguments, dims, ())) is None:
-        dims = {name: arguments[name].shape for name in free}
-        try:
+    try:
+        if (found := _attempt(function, arguments, dims, ())) is None:
+            dims = {name: arguments[name].shape for name in free}
             found = _record(function, arguments, dims, ())
-        except Error as error:
-            raise _at_users_line(error) from None
+    except Error as error:
+        raise _at_users_line(error) from None
     general = _attempt(function, arguments, dims, varying) if varying else None
     return general[0] if general and _same_steps(found[1], general[1]) else found[0]
 
@@ -128,10 +140,13 @@ def _attempt(
     dims: Mapping[str, Sequence[DimSpec]],
     varying: Collection[str],
 ) -> tuple[Recording, Sequence[Any]] | None:
-    with suppress(Exception):  # If it is the function's own, it comes from a plainer trace too.
+    try:
         found = _record(function, arguments, dims, varying)
         return None if found[0].values_for(arguments) is None else found
-    return None
+    except TooManyOperators:
+        raise
+    except Exception:  # If it is the function's own, it comes from a plainer trace too.
+        return None
 
 
 def _same_steps(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -153,6 +168,19 @@ def _same_steps(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
     (ours, our_arrays), (theirs, their_arrays) = spelled(first), spelled(second)
     return ours == theirs and all(map(_same_bits, our_arrays, their_arrays))
+
+
+def _same_graph(a: Graph, b: Graph) -> bool:
+    def same_parts(ours: Primitive, theirs: Any) -> bool:
+        """Those that the text leaves out."""
+        if isinstance(ours, Loop):
+            kinds = {(x.conditional, x.carried, x.taken, x.given) for x in (ours, theirs)}
+            return len(kinds) == 1 and _same_graph(ours.body, theirs.body)
+        return not isinstance(ours, Constant) or _same_bits(ours.array, theirs.array)
+
+    return len({(str(x), repr(x.signature)) for x in (a, b)}) == 1 and all(
+        same_parts(x.primitive, y.primitive) for x, y in zip(a.nodes, b.nodes, strict=True)
+    )
 
 
 def _same_bits(a: Array, b: Array) -> bool:
@@ -220,7 +248,10 @@ def _record(
     ]
     graph = trace.builder.finish(outputs)
     contiguous = list(dims) if relies_on_order and trace.wrote else []
-    recording = Recording(graph, trace.guards, trace.scalars, layout, results, written, contiguous)
+    warnings = [trace.unrolling.warning] if trace.unrolling.warning else []
+    recording = Recording(
+        graph, trace.guards, trace.scalars, layout, results, written, contiguous, warnings
+    )
     steps, trace.steps = [[stand_ins[name] for name in dims], *trace.steps, returned], []
     return recording, steps
 
@@ -228,6 +259,8 @@ def _record(
 def _stand_in(trace: Trace, name: str, array: Array, dims: Sequence[DimSpec]) -> TracedArray:
     if isinstance(array, np.ma.MaskedArray | np.matrix):
         raise UnsupportedError(f"{name!r} is a {type(array).__name__}; pass a plain ndarray")
+    if array.dtype.kind == "c":
+        raise unsupported(f"the {array.dtype} argument {name!r}", COMPLEX)
     tensor = trace.builder.input(name, DType.of(array.dtype), dims)
     for dim, size in zip(tensor.shape, array.shape, strict=True):
         if dim.variable and trace.values.setdefault(dim.variable, size) != size:
@@ -247,6 +280,8 @@ def _result(
         return lambda outputs, arrays, values: formula(values)
     if isinstance(leaf, TracedArray | np.ndarray):
         graph_outputs[name] = lift(trace, leaf).tensor
+        if isinstance(leaf, int | float) and not isinstance(leaf, np.generic):
+            return lambda outputs, arrays, values: outputs[name].item()
         if isinstance(leaf, np.generic):
             return lambda outputs, arrays, values: outputs[name][()]
         return lambda outputs, arrays, values: outputs[name]

@@ -15,6 +15,7 @@ from tenfuse.expr.operators import identity
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.reductions import arg_extreme, top_k
 from tenfuse.frontends.numpy.array import TracedArray, lift
+from tenfuse.frontends.numpy.computed import require
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
 from tenfuse.frontends.primitives import elementwise, reduce, scan
@@ -133,6 +134,25 @@ implements(np.argmax)(partial(_position, Op.MAX))
 implements(np.argmin)(partial(_position, Op.MIN))
 
 
+def _nan_position(function: Any, trace: Trace, a: Any, axis: Any = None, **options: Any) -> Any:
+    if a.dtype.kind == "f":
+        require(trace, np.all(np.any(a == a, axis)), "a slice holds nothing but NaN")
+        a = np.where(a == a, a, -np.inf if function is np.argmax else np.inf)
+    return function(a, axis, **options)
+
+
+implements(np.nanargmax)(partial(_nan_position, np.argmax))
+implements(np.nanargmin)(partial(_nan_position, np.argmin))
+
+
+def _nan_accumulate(ufunc: Any, trace: Trace, a: Any, **options: Any) -> Any:
+    return accumulate(ufunc, trace, np.where(a == a, a, a.dtype.type(ufunc.identity)), **options)
+
+
+implements(np.nancumsum)(partial(_nan_accumulate, np.add))
+implements(np.nancumprod)(partial(_nan_accumulate, np.multiply))
+
+
 def _sorted(
     part: int, trace: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
 ) -> Any:
@@ -144,6 +164,28 @@ def _sorted(
 
 implements(np.sort)(partial(_sorted, 0))
 implements(np.argsort)(partial(_sorted, 1))
+
+
+def _partitioned(part: int, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
+    """What is sorted is partitioned too, and only as much is sorted as is read."""
+    found = TracedArray(trace, _sorted(part, trace, a, axis))
+    size, places = found.shape[axis or 0], lift(trace, kth)
+    require(trace, np.all((places >= -size) & (places < size)), "kth is out of bounds")
+    return found
+
+
+implements(np.partition)(partial(_partitioned, 0))
+implements(np.argpartition)(partial(_partitioned, 1))
+
+
+@implements(np.lexsort)
+def _lexsort(trace: Trace, keys: Any, axis: int = -1) -> Any:
+    first, *others = (lift(trace, key) for key in keys)
+    order = np.argsort(first, axis)
+    for key in others:
+        again = np.argsort(np.take_along_axis(key, order, axis), axis)
+        order = np.take_along_axis(order, again, axis)
+    return order
 
 
 @implements(np.linalg.norm)

@@ -14,15 +14,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Keys are NumPy's functions, `np.ufunc` for every ufunc, and `operator.getitem` and `setitem`.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
-_BY_MASK = "its result's size depends on values; keep the size, and mask with np.where(mask, x, 0)"
+COMPLEX = "compute with the real and the imaginary part as two arrays"
 _REMEDIES = {
-    **dict.fromkeys(("nonzero", "flatnonzero", "argwhere", "extract", "compress"), _BY_MASK),
-    "unique": "its result's size depends on values; np.sort and np.diff find the repeats",
-    "partition": "np.sort gives a result that is also partitioned",
-    "argpartition": "np.argsort gives a result that is also partitioned",
+    "complex numbers": COMPLEX,
+    "partition": "write x = np.partition(x, k)",
+    "insert": "np.concatenate the part before, the new elements and the part after",
+    "piecewise": "np.select takes the conditions, and the pieces as arrays",
     "apply_along_axis": "write the function for whole arrays, with axis=",
-    "allclose": "np.all(np.isclose(a, b)) gives the answer as an array",
-    "array_equal": "np.all(a == b) gives the answer as an array",
 }
 
 

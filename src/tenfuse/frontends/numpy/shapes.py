@@ -6,12 +6,13 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tenfuse import expr
 from tenfuse.base.errors import InputError
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
@@ -19,6 +20,7 @@ from tenfuse.frontends.composites import resizing, shaping, subscripts
 from tenfuse.frontends.composites.indexing import pad_from_itself, triangle
 from tenfuse.frontends.numpy.array import TracedArray, lift, result_type
 from tenfuse.frontends.numpy.indexing import sliced, with_shape
+from tenfuse.frontends.numpy.picking import repeated
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Number, Trace, to_size
 from tenfuse.frontends.primitives import concat
@@ -99,11 +101,14 @@ implements(np.ones)(partial(_filled, 1.0))
 @implements(np.arange)
 def _arange(trace: Trace, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
+    if isinstance(stop, TracedArray) and stop.dtype.kind in "iu":
+        stop = trace.size(stop.as_size())
     if not all(isinstance(bound, int) for bound in (start, stop, step)):
         bounds = (x.pin() if isinstance(x, Number) else x for x in (start, stop, step))
         return lift(trace, np.arange(*bounds, dtype=dtype))
     distance = stop - start if step > 0 else start - stop
-    count = to_size(max((distance + abs(step) - 1) // abs(step), 0))
+    count = to_size((distance + abs(step) - 1) // abs(step))
+    count = count if trace.never_negative(count) else expr.maximum(count, 0)
     return lift(trace, TracedArray(trace, trace.builder.iota(count)) * step + start, dtype)
 
 
@@ -216,6 +221,28 @@ def _diag(trace: Trace, v: Any, k: int = 0) -> Any:
     return np.where(place - place[:, None] == k, by_column, v.dtype.type(0))
 
 
+implements(np.diagflat)(lambda trace, v, k=0: _diag(trace, v.ravel(), k))
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and any(size != a.shape[0] for size in a.shape)):
+        raise InputError("np.fill_diagonal takes a matrix, or more axes of one size")
+    places = np.ix_(*(np.arange(size, like=a) for size in a.shape))
+    on_diagonal = reduce(operator.and_, (place == places[0] for place in places[1:]))
+    values = lift(trace, val, a.dtype)
+    values = np.take(values, places[0], mode="wrap") if values.ndim else values
+    np.copyto(a, values, where=on_diagonal)
+
+
+@implements(np.resize)
+def _resize(trace: Trace, a: Any, new_shape: Any) -> Any:
+    if a.size == 0:
+        return np.zeros_like(a, shape=new_shape)
+    places = np.arange(math.prod(_tuple(new_shape)), like=a)
+    return np.take(a, places, mode="wrap").reshape(new_shape).copy()
+
+
 @implements(np.flip)
 def _flip(trace: Trace, m: TracedArray, axis: Any = None) -> TracedArray:
     for along in range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim):
@@ -257,6 +284,8 @@ def _repeat(trace: Trace, a: Any, repeats: Any, axis: int | None = None) -> Any:
     axis = normalize_axis_index(axis or 0, x.ndim)
     if isinstance(repeats, int | np.integer):
         return resizing.repeat(x.tensor, axis, to_size(repeats))
+    if isinstance(repeats, TracedArray):
+        return repeated(trace, x, repeats, axis)
     return np.take(x, np.repeat(np.arange(int(x.shape[axis])), np.asarray(repeats)), axis)
 
 
@@ -315,6 +344,12 @@ implements(np.atleast_1d)(partial(_at_least, 1))
 implements(np.atleast_2d)(partial(_at_least, 2))
 
 
+@implements(np.atleast_3d)
+def _atleast_3d(trace: Trace, array: Any) -> Any:
+    x = _at_least(2, trace, array)
+    return x[..., None] if x.ndim == 2 else x
+
+
 @implements(np.vstack)
 def _vstack(trace: Trace, tup: Any) -> Tensor:
     return _concatenate(trace, [_at_least(2, trace, x) for x in tup])
@@ -328,8 +363,7 @@ def _hstack(trace: Trace, tup: Any) -> Tensor:
 
 @implements(np.dstack)
 def _dstack(trace: Trace, tup: Any) -> Tensor:
-    parts = [_at_least(2, trace, x) for x in tup]
-    return _concatenate(trace, [x[..., None] if x.ndim == 2 else x for x in parts], 2)
+    return _concatenate(trace, [_atleast_3d(trace, x) for x in tup], 2)
 
 
 @implements(np.column_stack)
@@ -352,6 +386,12 @@ def _split(even: bool, trace: Trace, ary: Any, indices_or_sections: Any, axis: i
 
 implements(np.split)(partial(_split, True))
 implements(np.array_split)(partial(_split, False))
+implements(np.vsplit)(partial(_split, True, axis=0))
+implements(np.dsplit)(partial(_split, True, axis=2))
+implements(np.hsplit)(
+    lambda trace, ary, parts: _split(True, trace, ary, parts, min(ary.ndim - 1, 1))
+)
+implements(np.ediff1d)(lambda trace, ary: np.diff(ary.ravel()))
 
 
 @implements(np.diff)

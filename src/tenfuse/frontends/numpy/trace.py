@@ -28,8 +28,9 @@ import numpy as np
 from tenfuse import expr
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import Error, UnsupportedError
-from tenfuse.expr import Index, Size, as_index
+from tenfuse.expr import ZERO, Index, Size, as_index
 from tenfuse.frontends.builder import Builder, Tensor
+from tenfuse.frontends.numpy.unrolling import Unrolling
 from tenfuse.frontends.primitives import cast
 
 # One call's values: of each size by its variable, and of each number argument by its name.
@@ -41,6 +42,15 @@ _GUARD = "the function was traced for other sizes"
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _current.get
+
+
+@dataclass(eq=False)
+class Scope:
+    """The function, or the body of a loop whose `iteration` runs up to `count`."""
+
+    iteration: Index = ZERO
+    count: Index = ZERO
+    ended: bool = False
 
 
 class Trace:
@@ -56,12 +66,13 @@ class Trace:
         # Only a write can show whether a reshape was a view, and so the arguments' layout.
         self.wrote = False
         self.finished = False
-        self.refusal: Error | None = None
+        self.refusal: Exception | None = None
         # For each error that NumPy gave in place of one of tenfuse's: that one.
         self.mistakes: dict[BaseException, Exception] = {}
         # Each function that the user's code called, with its arguments and its result.
         self.steps: list[Any] = []
         self.in_operator = False
+        self.scopes, self.unrolling = [Scope()], Unrolling()
         self._float_errors = np.geterr()
 
     @contextmanager
@@ -89,12 +100,37 @@ class Trace:
                 "compiled code raises no floating-point error, as this np.errstate asks it to;"
                 " test the result with np.isfinite"
             )
+        self.unrolling.count(_users_frames())
         self.in_operator = True
         try:
             with self.builder.operator(f"{kind}@{users_frame().f_lineno}", kind):
                 yield
         finally:
             self.in_operator = False
+
+    @contextmanager
+    def loop_body(self, iteration: Index, count: Index) -> Iterator[None]:
+        """What it learns of the call's sizes guards the whole trace."""
+        self.scopes.append(Scope(iteration, count))
+        try:
+            yield
+        finally:
+            self.scopes.pop().ended = True
+            early = (test for test in self.builder.tests if not self.builder.is_computed(test))
+            self.guards += [test.evaluate for test in early]
+
+    def never_negative(self, index: Index) -> bool:
+        """In any step of the loops around, if need be under a guard. False may mean unknown."""
+        for scope in reversed(self.scopes[1:]):
+            index, variable = self.builder.resolve(index), scope.iteration.variable
+            if variable and (stride := index.stride(variable)) is not None:
+                least = ZERO if expr.at_most(0, stride) else scope.count - 1
+                if least is ZERO or expr.at_most(stride, 0):
+                    index = expr.substitute(index, {variable: least})
+        index = self.builder.resolve(index)
+        return expr.at_most(0, index) or (
+            not self.builder.is_computed(index) and bool(self.size(index) >= 0)
+        )
 
     def refuse(self, error: Error) -> NoReturn:
         """Code that catches this would go another way than in NumPy, so the trace fails anyhow."""
@@ -103,7 +139,11 @@ class Trace:
 
     def size(self, index: Size) -> Any:
         """An int, or a `Number` that passes for one."""
+        from tenfuse.frontends.numpy.computed import computed_size  # which is written over this
+
         index = self.builder.resolve(index)
+        if index.value is None and self.builder.is_computed(index):
+            return computed_size(self, index)
         return Number(self, index.evaluate, index) if index.value is None else index.value
 
 
@@ -112,6 +152,15 @@ def users_frame() -> FrameType:
     while frame.f_back and is_library(frame.f_globals):
         frame = frame.f_back
     return frame
+
+
+def _users_frames() -> list[FrameType]:
+    """Within the traced function, innermost first."""
+    frames, frame = list[FrameType](), sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") != f"{__package__}.recording":
+        frames += [] if is_library(frame.f_globals) else [frame]
+        frame = frame.f_back
+    return frames
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
@@ -123,7 +172,7 @@ def to_size(value: Any) -> Index:
     """A whole number of the user's, kept symbolic if it is a size."""
     if isinstance(value, Number) and value.index is not None:
         return value.index
-    return as_index(operator.index(value))
+    return value.as_size() if isinstance(value, Traced) else as_index(operator.index(value))
 
 
 def _arithmetic(function: Callable[..., Any], *, swap: bool = False) -> Callable[..., Any]:
@@ -141,7 +190,7 @@ def _pinned(function: Any) -> Callable[..., Any]:
     return lambda *operands: function(*(x.pin() if isinstance(x, Number) else x for x in operands))
 
 
-_ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
+ON_SIZES: dict[Callable[..., Any], Callable[..., Index]] = {
     operator.neg: operator.neg,
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
     operator.eq: expr.equal,
@@ -236,11 +285,11 @@ class Number:
 
     def _as_size(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Index | None:
         exact = (x.index is not None if isinstance(x, Number) else type(x) is int for x in operands)
-        if function not in _ON_SIZES or not all(exact):
+        if function not in ON_SIZES or not all(exact):
             return None
         if function in (operator.floordiv, operator.mod) and not operands[1] > 0:
             return None
-        return _ON_SIZES[function](*map(to_size, operands))
+        return ON_SIZES[function](*map(to_size, operands))
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, swap=True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
@@ -295,6 +344,9 @@ class Number:
 
 class Traced:
     """The base of the stand-ins for arrays, which are written over this module."""
+
+    def as_size(self) -> Index:
+        raise NotImplementedError
 
 
 def _is_real(value: Any) -> bool:

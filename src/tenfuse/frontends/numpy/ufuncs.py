@@ -24,11 +24,13 @@ from tenfuse.frontends.composites.matmul import matmul
 from tenfuse.frontends.numpy.array import (
     TracedArray,
     lift,
+    number_class,
     result_type,
     weak_type,
     writable,
     write_out,
 )
+from tenfuse.frontends.numpy.computed import ComputedNumber
 from tenfuse.frontends.numpy.indexing import combine_at
 from tenfuse.frontends.numpy.products import over_numbers
 from tenfuse.frontends.numpy.reductions import COMBINERS, accumulate, combine
@@ -187,7 +189,7 @@ def _ufunc(trace: Trace, ufunc: np.ufunc, method: str, *inputs: Any, **options: 
 def _power(given: Any, dtype: np.dtype[Any], x: Tensor, exponent: Tensor) -> Tensor:
     """For a scalar 0.5 NumPy takes a square root, which shows at -0.0 and -inf."""
     is_number, takes_root = (
-        given.__class__ in (int, float),
+        number_class(given) in (int, float),
         dtype.itemsize > 2 and dtype.kind == "f",
     )
     if is_number and given < 0 and dtype.kind != "f":
@@ -229,15 +231,15 @@ def _is_whole(*kinds: Any) -> bool:
 def _holding(number: Any, *kinds: Any) -> Any:
     """A Python int may be compared with an array whose type cannot hold it."""
     own = next((kind for kind in kinds if kind is not int), np.dtype(np.int64))
-    if number.__class__ is int and np.iinfo(own).min <= number <= np.iinfo(own).max:
+    if number_class(number) is int and np.iinfo(own).min <= number <= np.iinfo(own).max:
         return int
-    return np.asarray(number).dtype
+    return number.dtype if isinstance(number, TracedArray) else np.asarray(number).dtype
 
 
 @implements(np.where)
-def _where(trace: Trace, condition: Any, x: Any = None, y: Any = None) -> Tensor:
-    if x is None or y is None:
-        raise unsupported("np.where with one argument, like np.nonzero,", "give it all three")
+def _where(trace: Trace, condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
     dtype = result_type(trace, x, y)
     # Unlike a ufunc, np.where lets a Python int that does not fit wrap around.
     arms = (lift(trace, lift(trace, arm), dtype).tensor for arm in (x, y))
@@ -251,8 +253,8 @@ def _clip(
     x = lift(trace, a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if x.dtype.kind in "iu":
-        low = None if low.__class__ is int and low <= np.iinfo(x.dtype).min else low
-        high = None if high.__class__ is int and high >= np.iinfo(x.dtype).max else high
+        low = None if number_class(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if number_class(high) is int and high >= np.iinfo(x.dtype).max else high
     result: Any = x.astype(result_type(trace, *(y for y in (x, low, high) if y is not None)))
     result = result if low is None else np.maximum(result, low)
     return result if high is None else np.minimum(result, high)
@@ -291,6 +293,7 @@ def _select(trace: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> A
 
 
 implements(np.real)(lambda trace, val: val)
+implements(np.fix)(lambda trace, x: np.trunc(x))
 implements(np.iscomplexobj)(lambda trace, x: False)
 implements(np.isposinf)(lambda trace, x: x == np.inf)
 implements(np.isneginf)(lambda trace, x: x == -np.inf)
@@ -303,3 +306,15 @@ def _isclose(
     b = b * 1.0 if isinstance(b, int | float) else lift(trace, b, result_type(trace, b, 1.0))
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@implements(np.allclose)
+def _allclose(trace: Trace, a: Any, b: Any, **options: Any) -> Any:
+    return ComputedNumber(trace, np.all(lift(trace, _isclose(trace, a, b, **options))).tensor)
+
+
+@implements(np.array_equal)
+def _array_equal(trace: Trace, a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    if (a := lift(trace, a1)).shape != (b := lift(trace, a2)).shape:
+        return False
+    return ComputedNumber(trace, np.all((a == b) | (a != a) & (b != b) & equal_nan).tensor)

@@ -132,12 +132,9 @@ class Printer:
         return self.scalar(value)
 
     def _store(self, store: ir.Store) -> None:
-        self.line(self._store_element(store))
-
-    def _store_element(self, store: ir.Store) -> str:
         place = store.place
         text = f"{place.buffer}[{self.index(place.index[0])}] = {self.scalar(store.value)};"
-        return text if place.guard is ONE else f"if ({self.index(place.guard)}) {text}"
+        self.line(text if place.guard is ONE else f"if ({self.index(place.guard)}) {text}")
 
     def _atom(self, atom: Atom) -> str:
         match atom:

@@ -66,7 +66,7 @@ class Access(Enum):
     SCATTERED = "scattered"
 
     def cycles(self, lanes: int) -> float:
-        return {Access.STRIDED: 1.5 * lanes, Access.SCATTERED: 4.0 * lanes}.get(self, 0.5)
+        return {Access.STRIDED: 1.5 * lanes, Access.SCATTERED: 1.5 * lanes}.get(self, 0.5)
 
 
 def picks_from_vectors(step: int, dtype: DType, lanes: int) -> bool:

@@ -3,19 +3,18 @@
     x[16*i + lane] if 16*i + lane < n   ->   tf_load_masked_f32v(x + 16*i, tf_lanes_below(n - 16*i))
 
 Reading one takes a plain, masked, reversed, shuffled or strided load where the address and the
-guard allow, and otherwise a loop over the lanes.
+guard allow, and otherwise a gather.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from tenfuse.backends.cpu.cycles import picks_from_vectors
+from tenfuse.backends.cpu.vector_index import as_mask, as_vector, is_bound, varying_part
 from tenfuse.base.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, constant, exact_quotient, product, substitute, walk
+from tenfuse.expr import ONE, ZERO, Index, constant, exact_quotient, product, substitute
 from tenfuse.expr.index import Positive
 from tenfuse.expr.node import Node
-from tenfuse.expr.value import Apply, Convert, FromIndex, InRange, Load, Lookup, Value
+from tenfuse.expr.value import Apply, Convert, FromIndex, Load, Value, cast
 from tenfuse.ir import loops as ir
 from tenfuse.kernel.printer import Printer
 
@@ -29,7 +28,6 @@ class VectorPrinter(Printer):
         self.sorted: set[DType] = set()
         self.zero_bytes = 0
         self.declarations: set[str] = set()
-        self._in_lane = False
 
     def address(self, place: Load) -> str:
         """Of the first lane."""
@@ -37,12 +35,6 @@ class VectorPrinter(Printer):
 
     def is_vector(self, node: Node) -> bool:
         return self.lane in node.variables
-
-    def scalar(self, value: Value) -> str:
-        """In a loop over the lanes, that lane's element."""
-        if self._in_lane and self.is_vector(value):
-            return f"tf_lane_{self.type_of(value.dtype, True)}({self._vectors[value]}, lane)"
-        return self._value(value)
 
     def vector(self, value: Value) -> str:
         text = self._value(value)
@@ -63,10 +55,10 @@ class VectorPrinter(Printer):
             return None
         masks = []
         for atom in filter(self.is_vector, test.atoms):
-            stride = atom.operand.stride(self.lane) if isinstance(atom, Positive) else None
-            if not isinstance(atom, Positive) or stride is None or not stride.value:
+            if not isinstance(atom, Positive) or not is_bound(atom, self.lane):
                 return None
-            base, step = atom.operand - stride * self.lane.index, stride.value
+            stride, base = atom.operand.split(self.lane)
+            step = stride.value or 0
             bound = (base - 1) // -step + 1 if step < 0 else -base // step + 1
             bound = bound * apart - first - (apart - 1) * (step < 0)
             if exact_quotient(bound, constant(self.lanes)) is not None:
@@ -75,26 +67,27 @@ class VectorPrinter(Printer):
                 masks.append(f"tf_lanes_{'below' if step < 0 else 'from'}({self.index(bound)})")
         if (others := product(x.index for x in test.atoms if not self.is_vector(x))) is not ONE:
             masks.append(f"tf_splat_b8v({self.index(others)})")
-        return f"({' & '.join(masks)})"
-
-    def for_lanes(self, nodes: list[Node], statement: Callable[[], str]) -> None:
-        """A loop over the lanes around a scalar statement that needs `nodes`."""
-        values = [x for x in nodes if isinstance(x, Value)]
-        values += [x.operand for x in walk(*nodes) if isinstance(x, Lookup | InRange)]
-        self._vectors = {x: self._value(x) for x in values}
-        recent, self._in_lane = self.recent, True
-        with self.block(f"for (i64 lane = 0; lane < {self.lanes}; lane++)", self.lane):
-            self.recent = dict(recent)
-            self.line(statement())
-        self.recent, self._in_lane = recent, False
+        return f"({' & '.join(masks)})" if masks else "tf_splat_b8v(1)"
 
     def _index_vector(self, dtype: DType, index: Index) -> str:
-        if dtype is DType.BOOL and (mask := self.mask(index)):
-            return mask
-        if dtype is DType.INT64 and (stride := index.stride(self.lane)) is not None:
-            step, base = self.index(stride), self.index(index - stride * self.lane.index)
-            return f"tf_fma_i64v(tf_iota_i64v(), tf_splat_i64v({step}), tf_splat_i64v({base}))"
-        return self._by_lanes(dtype, [index], lambda: self.index(index))
+        if dtype is DType.BOOL:
+            return self.mask(index) or self.vector(as_mask(index, self.lane))
+        if index.variable:
+            return f"tf_iota_{self.type_of(dtype, True)}()"
+        return self.vector(cast(as_vector(index, self.lane), dtype))
+
+    def _dense_mask(self, guard: Index, step: int) -> str:
+        mask = self.vector(as_mask(guard, self.lane))
+        return f"tf_reverse_b8v({mask})" if step < 0 else mask
+
+    def _places(self, place: Load, may_be_narrow: bool) -> tuple[str, bool]:
+        """An address, each lane's offset from it and the mask. And whether offsets are 32 bits."""
+        varying = varying_part(place.index[0], self.lane)
+        offsets = as_vector(varying, self.lane)
+        offsets = offsets if may_be_narrow else cast(offsets, DType.INT64)
+        mask = self.vector(as_mask(place.guard, self.lane))
+        start = f"{place.buffer} + ({self.index(place.index[0] - varying)})"
+        return f"{start}, {self.vector(offsets)}, {mask}", offsets.dtype is DType.INT32
 
     def _load(self, place: Load) -> str:
         name, guard = self.type_of(place.dtype, True), place.guard
@@ -107,15 +100,14 @@ class VectorPrinter(Printer):
                 if guard is not ONE:
                     start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
                 return f"{reverse}(tf_load_{name}({start}))"
-            if mask := self.mask(guard):
-                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
-                return f"{reverse}(tf_load_masked_{name}({start}, {mask}))"
+            return f"{reverse}(tf_load_masked_{name}({start}, {self._dense_mask(guard, step)}))"
         near = step and picks_from_vectors(step, place.dtype, self.lanes)
         if step and near and (guard is ONE or self.mask(guard)):
             return self._picked(place, step)
         if stride is not None and guard is ONE:
             return f"tf_load_strided_{name}({self.address(place)}, {self.index(stride)})"
-        return self._by_lanes(place.dtype, list(place.children), lambda: self.element(place))
+        places, narrow = self._places(place, self.lanes == 16 and place.dtype.bytes == 4)
+        return f"tf_gather_{'near_' * narrow}{name}({places})"
 
     def _picked(self, place: Load, step: int) -> str:
         """Out of whole vectors, of which the last ends with the last lane's element."""
@@ -137,12 +129,6 @@ class VectorPrinter(Printer):
                 held = list(range(lanes))
             text = loaded
         return text
-
-    def _by_lanes(self, dtype: DType, nodes: list[Node], element: Callable[[], str]) -> str:
-        array = f"lanes{next(self._numbers)}"
-        self.line(f"{self.type_of(dtype)} {array}[{self.lanes}];")
-        self.for_lanes(nodes, lambda: f"{array}[lane] = {element()};")
-        return f"tf_load_{self.type_of(dtype, True)}({array})"
 
     def _compute(self, value: Value) -> str:
         match value:
@@ -211,17 +197,18 @@ class VectorPrinter(Printer):
             return
         name, stride = self.type_of(place.dtype, True), place.index[0].stride(self.lane)
         step = None if stride is None else stride.value
-        if step in (1, -1) and (guard is ONE or (mask := self.mask(guard))):
+        if step in (1, -1):
             start, text = self.address(place), self.vector(value)
             if step < 0:
                 start, text = f"{start} - {self.lanes - 1}", f"tf_reverse_{name}({text})"
             if guard is ONE:
                 self.line(f"tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});")
             else:
-                mask = f"tf_reverse_b8v{mask}" if step < 0 else mask
-                self.line(f"tf_store_masked_{name}({start}, {text}, {mask});")
+                self.line(
+                    f"tf_store_masked_{name}({start}, {text}, {self._dense_mask(guard, step)});"
+                )
         elif stride is not None and guard is ONE:
             places = f"{self.address(place)}, {self.index(stride)}"
             self.line(f"tf_store_strided_{name}({places}, {self.vector(value)});")
         else:
-            self.for_lanes([value, *place.children], lambda: self._store_element(store))
+            self.line(f"tf_scatter_{name}({self._places(place, False)[0]}, {self.vector(value)});")

@@ -77,7 +77,9 @@ def movement_cases(dtype, lanes):
     x, mask, v = samples(dtype)[0], samples(BOOL)[1], f"{dtype.value}v"
     blocks, load, zero = x.reshape(-1, lanes), f"tf_load_{v}(a)", np.zeros((), x.dtype)
     last = "TF_LANES - 1"
+    back = "tf_neg_i64v(tf_iota_i64v()), tf_load_b8v(b)"
     stored = {
+        f"tf_gather_{v}(a + {last}, {back})": np.where(mask, blocks[:, ::-1].ravel(), zero),
         f"tf_splat_{v}(a[1])": blocks[:, 1].repeat(lanes),
         f"tf_splat_last_{v}({load})": blocks[:, -1].repeat(lanes),
         f"tf_reverse_{v}({load})": blocks[:, ::-1],
@@ -92,6 +94,9 @@ def movement_cases(dtype, lanes):
         f"tf_stream_{v}(r, {load}); tf_stream_fence()": x,
         f"tf_store_strided_{v}(r + {last}, -1, {load})": blocks[:, ::-1],
         f"tf_store_masked_{v}(r, {load}, tf_load_b8v(b))": np.where(mask, x, zero),
+        f"tf_scatter_{v}(r + {last}, {back}, {load})": np.where(mask, x, zero).reshape(-1, lanes)[
+            :, ::-1
+        ],
     }
     for code, expected in statements.items():
         yield Case(code, (x, mask), expected.ravel())

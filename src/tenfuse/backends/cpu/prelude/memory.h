@@ -93,6 +93,42 @@ TF_STREAMING(8)
 #define tf_bypass_8 tf_write_8
 #endif
 
+/* The elements at offsets from p. A lane that is off reads a zero from elsewhere. */
+#define TF_ELEMENT_THERE(l, B) *(const tf_bits##B *)(l < TF_LANES / 2 ? low : high)[l % (TF_LANES / 2)]
+#define TF_GATHER(B, ...) \
+  static inline __attribute__((unused)) tf_image##B tf_gather_##B(const void *p, i64v at, b8v m) { \
+    typedef i##B __attribute__((may_alias)) tf_bits##B; \
+    static const i##B zero = 0; \
+    i64r nowhere = (i64r){0} + (i64)&zero; \
+    i64r low = TF_BLEND_i64(tf_low_mask(m), (i64r)((u64r)at.low * (B / 8) + (u64)p), nowhere); \
+    i64r high = TF_BLEND_i64(tf_high_mask(m), (i64r)((u64r)at.high * (B / 8) + (u64)p), nowhere); \
+    return (tf_image##B){__VA_ARGS__}; \
+  }
+TF_GATHER(8, TF_EACH_LANE(TF_ELEMENT_THERE, 8))
+TF_GATHER(16, TF_EACH_LANE(TF_ELEMENT_THERE, 16))
+#if TF_LANES == 16
+TF_INLINE i32r tf_gather_32(const void *p, i64v at, b8v m) {
+  typedef i32 half TF_VECTOR(32);
+  half low = __builtin_ia32_gatherdiv16si((half){0}, p, at.low, tf_low_mask(m), 4);
+  half high = __builtin_ia32_gatherdiv16si((half){0}, p, at.high, tf_high_mask(m), 4);
+  i32r both;
+  __asm__("vinserti64x4 $1, %2, %g1, %0" : "=v"(both) : "v"(low), "v"(high));
+  return both;
+}
+TF_INLINE i64v tf_gather_64(const void *p, i64v at, b8v m) {
+  return (i64v){__builtin_ia32_gatherdiv8di((i64r){0}, p, at.low, tf_low_mask(m), 8),
+                __builtin_ia32_gatherdiv8di((i64r){0}, p, at.high, tf_high_mask(m), 8)};
+}
+#define TF_GATHER_NEAR(T) \
+  TF_INLINE T##v tf_gather_near_##T##v(const T *p, i32r at, b8v m) { \
+    return (T##v)__builtin_ia32_gathersiv16si((i32r){0}, p, at, m, 4); \
+  }
+#else
+TF_GATHER(32, TF_EACH_LANE(TF_ELEMENT_THERE, 32))
+TF_GATHER(64, {TF_LOW_LANES(TF_ELEMENT_THERE, 64)}, {TF_HIGH_LANES(TF_ELEMENT_THERE, 64)})
+#define TF_GATHER_NEAR(T)
+#endif
+
 /* `from_image` makes a Tv of the image m, and `to_image` an image of the vector v. */
 #define TF_MEMORY(T, B, from_image, to_image) \
   TF_INLINE T##v tf_from_image_##T(tf_image##B m) { return from_image; } \
@@ -106,6 +142,16 @@ TF_STREAMING(8)
   TF_INLINE void tf_store_masked_##T##v(T *p, T##v v, b8v m) { \
     tf_write_masked_##B(p, tf_to_image_##T(v), m); \
   } \
+  TF_INLINE T##v tf_gather_##T##v(const T *p, i64v at, b8v m) { \
+    return tf_from_image_##T(tf_gather_##B(p, at, m)); \
+  } \
+  TF_INLINE void tf_scatter_##T##v(T *p, i64v at, b8v m, T##v v) { \
+    T lanes[TF_LANES]; \
+    i64 places[TF_LANES]; \
+    tf_store_##T##v(lanes, v), tf_write_64(places, at); \
+    for (u32 on = tf_mask_bits(m); on; on &= on - 1) \
+      p[places[__builtin_ctz(on)]] = lanes[__builtin_ctz(on)]; \
+  } \
   TF_INLINE void tf_store_strided_##T##v(T *p, i64 stride, T##v v) { \
     T lanes[TF_LANES]; \
     tf_store_##T##v(lanes, v); \
@@ -113,7 +159,7 @@ TF_STREAMING(8)
   }
 #define TF_MEMORY_8(T) TF_MEMORY(T, 8, tf_unpack_##T(m), tf_pack_8((u32r)v))
 #define TF_MEMORY_16(T) TF_MEMORY(T, 16, tf_unpack_##T(m), tf_pack_16((u32r)v))
-#define TF_MEMORY_32(T) TF_MEMORY(T, 32, (T##v)m, (i32r)v)
+#define TF_MEMORY_32(T) TF_MEMORY(T, 32, (T##v)m, (i32r)v) TF_GATHER_NEAR(T)
 #define TF_MEMORY_64(T) \
   TF_MEMORY(T, 64, ((T##v){(T##r)m.low, (T##r)m.high}), ((i64v){(i64r)v.low, (i64r)v.high}))
 
@@ -134,3 +180,13 @@ TF_MEMORY(b8, 8, TF_NONZERO(tf_unpack_u8(m)), tf_pack_8(TF_ONE_WHERE(v)))
 TF_INLINE b8v tf_load_strided_b8v(const b8 *p, i64 stride) {
   return TF_NONZERO(TF_BUILD_32(i32, TF_ELEMENT_AT, p));
 }
+
+/* tf_in_range for the lanes of m. It gives those that pass. The last two operands are splats. */
+#define tf_lanes_in_range(m, index, extent, fault) ({ \
+  const b8v inside_ = tf_lt_i64v(index, extent) & tf_le_i64v(tf_neg_i64v(extent), index); \
+  const u32 outside_ = tf_mask_bits((m) & ~inside_); \
+  if (__builtin_expect(outside_ != 0, 0)) \
+    tf_in_range(launch, tf_lane_i64v(fault, 0), tf_lane_i64v(index, __builtin_ctz(outside_)), \
+                tf_lane_i64v(extent, 0)); \
+  (m) & inside_; \
+})

@@ -95,20 +95,20 @@ def pad_from_itself(x: Tensor, axis: int, before: Size, after: Size, mode: str) 
     if front is ZERO and back is ZERO:
         return x
     builder.require(expr.less(0, size), "an axis of size {} has nothing to pad with", size)
-    if mode == "edge":
-        ends = (views.slice_axis(x, axis, place, 1) for place in (0, size - 1))
-        head, tail = (
-            views.broadcast_to(end, views.with_dim(x.shape, axis, length))
-            for end, length in zip(ends, (front, back), strict=True)
-        )
-        return concat([head, x, tail], axis)
     period = size if mode == "wrap" else expr.maximum(2 * size - 2, 1)
+
+    def margin(start: Index, length: Index, nearest: Size) -> Tensor:
+        if mode == "edge" or length is ZERO:
+            end = views.slice_axis(x, axis, nearest, 1)
+            return views.broadcast_to(end, views.with_dim(x.shape, axis, length))
+        place = elementwise(Op.REM, builder.iota(length) + start, period)
+        if mode == "reflect":
+            place = elementwise(Op.MIN, place, elementwise(Op.SUB, period, place))
+        return take(x, place, axis)
+
     # Adding whole periods keeps the dividend from being negative.
-    shift = expr.round_up(front, period) - front
-    place = elementwise(Op.REM, builder.iota(front + size + back) + shift, period)
-    if mode == "reflect":
-        place = elementwise(Op.MIN, place, elementwise(Op.SUB, period, place))
-    return take(x, place, axis)
+    head = margin(expr.round_up(front, period) - front, front, 0)
+    return concat([head, x, margin(size, back, size - 1)], axis)
 
 
 def triangle(x: Tensor, diagonal: Operand, *, upper: bool) -> Tensor:

@@ -9,7 +9,7 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import control, known, views
 from tenfuse.frontends.builder import Tensor
-from tenfuse.frontends.composites.indexing import select, take, take_along_axis
+from tenfuse.frontends.composites.indexing import along_axis, select, take, take_along_axis
 from tenfuse.frontends.composites.shaping import move_axis, unsqueeze
 from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.primitives import (
@@ -17,11 +17,14 @@ from tenfuse.frontends.primitives import (
     cast,
     concat,
     elementwise,
+    gather,
     reduce,
     scan,
     scatter,
     where,
 )
+
+_BLOCK = 64
 
 
 def true_positions(mask: Tensor) -> Tensor:
@@ -92,42 +95,72 @@ def suppress_overlaps(
     """Greedy non-maximum suppression, as rows of (image, class, box), the best of each class first.
 
     `corners` are the low and high of one coordinate, then of the other, each [image, 1, box].
-    `scores` and `candidates` are [image, class, box]. Each step takes one box for every class.
+    `scores` and `candidates` are [image, class, box], and a candidate outscores any other box.
+    Each step takes the next best `_BLOCK` candidates of every class, until no class wants more.
     """
-    builder, shape = scores.builder, scores.shape
-    order = argsort(scores, descending=True)
-    corners = [take_along_axis(views.broadcast_to(x, shape), order, 2) for x in corners]
-    position = views.positions(builder, shape, 2)
+    builder, classes, boxes = scores.builder, scores.shape[:2], scores.shape[2]
+    available = reduce(Op.ADD, cast(candidates, DType.INT64), [2], keepdims=True)
+    (longest,) = read_sizes(reduce(Op.MAX, available, [0, 1, 2]))
+    longest = expr.minimum(longest, boxes)
+    room = expr.minimum(most, longest)
+    order = argsort(where(candidates, scores, scores.dtype.lowest), descending=True)
+    # Nothing else reads the sort, so it stops there.
+    builder.require(expr.less(boxes, DType.INT32.highest), "{} boxes are too many", boxes)
+    order = cast(views.slice_axis(order, 2, 0, longest), DType.INT32)
+    corners = [views.broadcast_to(x, scores.shape) for x in corners]
+    slot = builder.iota(_BLOCK)
 
-    def area(x: Sequence[Tensor]) -> Tensor:
-        return (x[1] - x[0]) * (x[3] - x[2])
+    def hidden(earlier: Sequence[Tensor], later: Sequence[Tensor]) -> Tensor:
+        """[image, class, earlier box, later box]"""
+        a, b = [unsqueeze(x, [3]) for x in earlier], [unsqueeze(x, [2]) for x in later]
+        sides = [
+            elementwise(Op.MIN, a[n + 1], b[n + 1]) - elementwise(Op.MAX, a[n], b[n])
+            for n in (0, 2)
+        ]
+        common = sides[0] * sides[1]
+        union = (a[1] - a[0]) * (a[3] - a[2]) + (b[1] - b[0]) * (b[3] - b[2]) - common
+        return (sides[0] > 0.0) & (sides[1] > 0.0) & (common / union > overlap)
 
-    def any_of(mask: Tensor) -> Tensor:
-        return reduce(Op.MAX, cast(mask, DType.INT32), [0, 1, 2]) > 0
+    def step(
+        number: Index, carried: Sequence[Tensor], _: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        counts, chosen = carried[1:]
+        (filled,) = read_sizes(reduce(Op.MAX, counts, [0, 1, 2]))
+        earlier = views.slice_axis(chosen, 2, 0, expr.minimum(filled, room))
+        rank = views.broadcast_to(slot + number * _BLOCK, (*classes, _BLOCK))
+        own = take_along_axis(order, elementwise(Op.MIN, rank, longest - 1), 2)
+        old, new = ([take_along_axis(x, at, 2) for x in corners] for at in (earlier, own))
+        is_old = unsqueeze(builder.iota(earlier.shape[2]) < counts, [3])
+        left = (rank < available) & ~_any(hidden(old, new) & is_old, [2])
+        kept = _unhidden(left, hidden(new, new) & (unsqueeze(slot, [1]) < slot))
+        totals = counts + scan(Op.ADD, cast(kept, DType.INT64), 2)
+        # What is not kept goes to one more place.
+        places = where(kept, elementwise(Op.MIN, totals - 1, room), room)
+        chosen = scatter(chosen, along_axis(chosen, places, 2), cast(own, chosen.dtype))
+        counts = elementwise(Op.MIN, views.slice_axis(totals, 2, _BLOCK - 1, 1), room)
+        wants = (counts < room) & (available > (number + 1) * _BLOCK)
+        return [_any(wants, [0, 1, 2]), counts, chosen], []
+
+    nothing = [views.broadcast_to(builder.sizes(0), (*classes, n)) for n in (1, room + 1)]
+    steps, start = expr.ceil_divide(longest, _BLOCK), [builder.constant(True), *nothing]
+    counts, chosen = control.loop(builder, steps, step, start, conditional=True)[0][1:]
+    places = nonzero(builder.iota(room) < counts)
+    places = [select(places, 0, axis) for axis in range(3)]
+    return concat([unsqueeze(x, [1]) for x in (*places[:2], gather(chosen, places))], 1)
+
+
+def _unhidden(left: Tensor, hides: Tensor) -> Tensor:
+    """Those `left` that no kept one hides. Each step settles one more at least, and mostly all."""
 
     def step(
         _: Index, carried: Sequence[Tensor], __: Sequence[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
-        left, kept = carried[1:]
-        best = reduce(Op.MIN, where(left, position, shape[2] - 1), [2], keepdims=True)
-        box, taken = (
-            [take_along_axis(x, best, 2) for x in corners],
-            elementwise(Op.EQ, position, best),
-        )
-        sides = [
-            elementwise(Op.MIN, box[n + 1], corners[n + 1])
-            - elementwise(Op.MAX, box[n], corners[n])
-            for n in (0, 2)
-        ]
-        common = sides[0] * sides[1]
-        union = area(box) + area(corners) - common
-        close = (sides[0] > 0.0) & (sides[1] > 0.0) & (common / union > overlap)
-        remaining = left & ~taken & ~close
-        return [any_of(remaining), remaining, kept | (left & taken)], []
+        kept = left & ~_any(hides & unsqueeze(carried[1], [3]), [2])
+        return [_any(kept ^ carried[1], [0, 1, 2]), kept], []
 
-    left, nothing = take_along_axis(candidates, order, 2), builder.constant(False)
-    start = [any_of(left), left, views.broadcast_to(nothing, shape)]
-    kept = control.loop(builder, most, step, start, conditional=True)[0][2]
-    places, flat = nonzero(kept), views.reshape(order, [expr.product(shape)])
-    columns = select(places, 0, 0), select(places, 0, 1), take(flat, true_positions(kept), 0)
-    return concat([unsqueeze(x, [1]) for x in columns], 1)
+    start = [left.builder.constant(True), left]
+    return control.loop(left.builder, left.shape[2], step, start, conditional=True)[0][1]
+
+
+def _any(mask: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce(Op.MAX, mask, axes)

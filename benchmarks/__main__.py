@@ -4,6 +4,7 @@
     python -m benchmarks speed minilm:1x128 --quick     one ratio in a few seconds
     python -m benchmarks speed chains -e tenfuse tenfuse:fusion=greedy inductor
     python -m benchmarks torch                          torch.compile, frozen and by default
+    python -m benchmarks precision                      bfloat16 beside OpenVINO's default
     python -m benchmarks compile families               a cold compile beside OpenVINO's
     python -m benchmarks scaling minilm:1x128           time and memory at ten times the batch
 
@@ -130,6 +131,15 @@ def _torch(arguments: argparse.Namespace) -> Reports:
         yield "\n\n".join(parts), data
 
 
+def _precision(arguments: argparse.Namespace) -> Reports:
+    """time engines that round, and show their errors as a share of the largest output"""
+    engines = _engines(arguments, ("tenfuse:precision=bfloat16", "openvino:precision=default"))
+    workloads = _workloads(arguments, _ONE_SIZE_OF_EACH)
+    for races, heading, data in _races(workloads, engines, _rules(arguments)):
+        table = tables.precision_table(races, engines)
+        yield "\n\n".join([heading, table, *data["failures"]]), data
+
+
 def _compile(arguments: argparse.Namespace) -> Reports:
     """time the way to a first result with empty caches, and no calls after it"""
     engines = _engines(arguments, ("tenfuse", "openvino"))
@@ -193,18 +203,19 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (_speed, _torch, _compile, _scaling, _fusion, _workspace, _growth, _export):
+    timed = _speed, _torch, _precision, _fusion
+    for command in (*timed, _compile, _scaling, _workspace, _growth, _export):
         subparser = subparsers.add_parser(command.__name__.lstrip("_"), help=command.__doc__)
         subparser.set_defaults(command=command, engines=None)
         add = subparser.add_argument
         add("workloads", nargs="*", type=_select, help=", ".join([*GROUPS, *SOURCES]))
         add("--json", type=Path, metavar="FILE", help="also write every figure here")
-        if command in (_speed, _compile, _scaling, _growth):
+        if command in (_speed, _precision, _compile, _scaling, _growth):
             add("-e", "--engines", nargs="+", type=Engine.parse, help=", ".join(PACKAGES))
-        if command in (_speed, _torch, _scaling, _fusion):
+        if command in (*timed, _scaling):
             rounds = _QUICK_ROUNDS if command is _scaling else Rules.rounds
             add("--rounds", type=_positive, help=f"bursts per engine (default: {rounds})")
-        if command in (_speed, _torch, _fusion):
+        if command in timed:
             add("--quick", action="store_true", help="few rounds, existing caches, no Inductor")
         if command is _fusion:
             policies = ["none", "greedy", "search", "measure"]

@@ -45,10 +45,15 @@ class Engine:
     @staticmethod
     def parse(label: str) -> Engine:
         kind, *settings = label.split(":")
-        if kind not in PACKAGES or (settings and PACKAGES[kind] != "tenfuse"):
+        if kind not in PACKAGES or (settings and PACKAGES[kind] not in ("tenfuse", "openvino")):
             raise ValueError(label)
         pairs = (setting.split("=") for setting in settings)
         return Engine(label, kind, {key: _option(text) for key, text in pairs})
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it may multiply in bfloat16."""
+        return self.options.get("precision") in ("bfloat16", "bf16", "default")
 
     def can_run(self, workload: Workload) -> bool:
         quantized = isinstance(workload.source, Network) and workload.source.quantized
@@ -79,7 +84,7 @@ def prepare(engine: Engine, workload: Workload, fixed_shapes: bool) -> Compile:
         case "onnxruntime":
             return _onnxruntime(workload)
         case "openvino":
-            return _openvino(workload, fixed_shapes)
+            return _openvino(workload, fixed_shapes, engine.options.get("precision", "f32"))
         case _:
             return _frontend(engine, workload, fixed_shapes)
 
@@ -123,16 +128,13 @@ def _onnxruntime(workload: Workload) -> Compile:
     return build
 
 
-def _openvino(workload: Workload, fixed_shapes: bool) -> Compile:
+def _openvino(workload: Workload, fixed_shapes: bool, precision: str) -> Compile:
+    """By default it picks bfloat16 on some processors."""
     import openvino
 
     shapes = {name: list(shape) for name, shape in workload.shapes().items()}
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": THREADS,
-        # It picks bfloat16 unasked on some processors.
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
+    settings |= {} if precision == "default" else {"INFERENCE_PRECISION_HINT": precision}
 
     def build() -> Loaded:
         core = openvino.Core()

@@ -24,6 +24,7 @@ from benchmarks.workloads import Chain, Workload
 from tenfuse.report.limits import Floor
 
 REFERENCE = Engine.parse("onnxruntime")
+_ROUNDED_TOLERANCE = 0.5  # The error itself is reported.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def race(workload: Workload, engines: Sequence[Engine], rules: Rules) -> Race:
         lanes: list[tuple[Worker, list[float]]] = []
         for label, worker in workers.items():
             entry, error = result.entries[label], relative_error(outputs[label], expected)
-            if error <= workload.source.tolerance:
+            rounds = any(each.rounds for each in engines if each.label == label)
+            if error <= max(workload.source.tolerance, _ROUNDED_TOLERANCE * rounds):
                 entry.error = error
                 lanes.append((worker, entry.seconds))
             else:

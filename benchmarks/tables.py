@@ -93,6 +93,19 @@ def torch_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
     return f"Milliseconds a call, and ratios of speed.\n\n{markdown(header, rows)}"
 
 
+def precision_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
+    first, *others = engines
+    header = ["Workload", *(f"{x.label} {what}" for x in engines for what in ("ms", "error"))]
+    rows, leads = [], [[lead(race, [first, x]) for x in others] for race in races]
+    for race, ratios in zip(races, leads, strict=True):
+        entries = (race.entries[x.label] for x in engines)
+        cells = [y for x in entries for y in (_time_cell(x), f"{x.error:.1e}" if x.error else "-")]
+        rows.append([race.workload, *cells, *map(_number, ratios)])
+    means = (statistics.geometric_mean(x) if all(x) else None for x in zip(*leads, strict=True))
+    rows.append(["Geometric mean", *[""] * 2 * len(engines), *map(_number, means)])
+    return markdown([*header, *(f"Speed over {x.label}" for x in others)], rows)
+
+
 def compile_table(races: Sequence[Race], engines: Sequence[Engine], cold: bool) -> str:
     first, *others = labels = [engine.label for engine in engines]
     rows, all_shares = [], []

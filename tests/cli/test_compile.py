@@ -3,6 +3,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from support.onnx_text import floats, parse
 from support.small_models import check_dense, dense
 
 from tenfuse.cli import main
@@ -43,3 +44,25 @@ def test_a_mistake_is_a_message_and_loses_nothing(capsys, tmp_path, flags, messa
     assert main(["compile", "model.onnx", *flags.split()]) == 2
     assert message in capsys.readouterr().err
     assert [x.read_bytes() for x in tmp_path.iterdir()] == [dense().SerializeToString()]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="needs AVX2")
+@pytest.mark.parametrize(
+    ("body", "dtype", "flags", "more"),
+    [
+        ("(uint8[n, 64] x) => (int32[n, 96] y) { y = MatMulInteger(x, w) }", np.int8, [], ["vnni"]),
+        (
+            "(float[n, 64] x) => (float[n, 96] y) { y = MatMul(x, w) }",
+            np.float32,
+            ["--precision", "bfloat16"],
+            ["bf16", "amx"],
+        ),
+    ],
+)
+def test_a_file_carries_builds_for_the_units_that_it_can_use(capsys, body, dtype, flags, more):
+    onnx.save(parse(body, w=(floats(64, 96) * 9).astype(dtype)), "model.onnx")
+    assert main(["compile", "model.onnx", "--output", "saved", "--json", *flags]) == 0
+    names = ["x86-64-v3", "x86-64-v4", *(f"x86-64-v4+{name}" for name in more)]
+    assert json.loads(capsys.readouterr().out)["cpu"] == names
+    assert main(["verify", "saved", "model.onnx", "--tolerance", "0.02"]) == 0

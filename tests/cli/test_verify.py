@@ -93,3 +93,11 @@ def test_a_fault_that_shows_only_in_a_fusion_is_found_too(verify, monkeypatch):
 )
 def test_what_counts_as_agreeing(actual, expected, agrees):
     assert compare("y", actual, expected, None).agrees == agrees
+
+
+def test_the_error_of_a_permission_stands_beside_that_without(tmp_path, capsys):
+    model = parse("(float[1, 256] x) => (float[1, 512] y) { y = MatMul(x, w) }", w=floats(256, 512))
+    onnx.save(model, path := str(tmp_path / "model.onnx"))
+    assert main(["verify", path, "--precision", "bfloat16", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["without_precision"][0]["error"] < 1e-5 < 1e-4 < report["outputs"][0]["error"]

@@ -47,5 +47,6 @@ STAND_IN void multiply_tiles(const char *name, int c, int a, int b) {
 #define TF_SET_SHAPES(from) __builtin_memcpy(&unit.shapes, &from, 64)
 #define TF_ZERO_TILE(t) (require(1), __builtin_memset(&unit.tiles[t], 0, 1024))
 #define TF_LOAD_TILE(t, at, stride) move_tile(t, (char *)(at), stride, 0)
+#define TF_STREAM_TILE TF_LOAD_TILE
 #define TF_STORE_TILE(t, at, stride) move_tile(t, (char *)(at), stride, 1)
 #define TF_TILE_PRODUCT(name, total, rows, columns) multiply_tiles(#name, total, rows, columns)

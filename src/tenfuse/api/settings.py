@@ -64,7 +64,9 @@ class Settings:
             announce("import graph")
             graph = _graph(recipe, case, values)
             state = self._paired(_ports(graph)) if self.state else {}
-            return tuple(_build(graph, target, self.options, state) for target in self.targets)
+            builds = [_build(graph, target, self.options, state) for target in self.targets]
+        # One that makes no use of its processor's matrix unit has the name of a lesser kind.
+        return tuple({build.cpu: build for build in builds}.values())
 
     def model(self, make: Make, declare: Callable[[], Ports] | None = None) -> Model:
         """`declare` is asked only if no graph can be built before a call gives shapes or values."""

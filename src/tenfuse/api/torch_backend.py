@@ -7,6 +7,7 @@ back. The graph is cut into segments, and each is compiled at its first call, wi
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ from tenfuse.frontends.torch.partition import Segment, describe, partition, refu
 from tenfuse.frontends.torch.segments import Crossing, read_in_place, segment_graph
 from tenfuse.frontends.torch.sizes import numbers_in
 from tenfuse.frontends.torch.tensors import memory_order
-from tenfuse.frontends.torch.translate import decompositions, value_of
+from tenfuse.frontends.torch.translate import decompositions, permissions, value_of
 from tenfuse.frontends.torch.weights import Frozen
 
 _NEEDS_GRADIENTS = (
@@ -130,10 +131,13 @@ def _compile_segment(
 
     positions = [n for n, node in enumerate(segment.inputs) if node in weights]
     in_place = None if cheap else partial(read_in_place, segment)
-    frozen = Frozen(positions, build, settings.options.threads, in_place)
+    # Torch does not trace again for every change of its precision.
+    frozen = defaultdict[object, Frozen[tuple[Model, Crossing]]](
+        lambda: Frozen(positions, build, settings.options.threads, in_place)
+    )
 
     def run_segment(*arguments: Any) -> list[torch.Tensor]:
-        model, crossing = frozen.select(arguments)
+        model, crossing = frozen[permissions()].select(arguments)
         return crossing.results(model.run(crossing.feeds(arguments)))
 
     return run_segment

@@ -63,6 +63,11 @@ def _settle_number(owner: object, field: str, least: int, what: str) -> None:
     object.__setattr__(owner, field, int(value))
 
 
+def loosest(*permissions: str | None) -> str | None:
+    """Of some values of `precision`."""
+    return max(permissions, key=(None, *PRECISIONS).index)
+
+
 def checked_freeze(freeze: object) -> bool | None:
     """The option of `jit` and the torch backend, which says how weights are watched."""
     if freeze is None or isinstance(freeze, bool):

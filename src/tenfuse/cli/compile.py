@@ -7,10 +7,15 @@ import json
 import os
 import sys
 
-from tenfuse.cli.compiling import add_cpu_flag, add_model_flags, compile_model, files_read
+from tenfuse.cli.compiling import (
+    add_cpu_flag,
+    add_model_flags,
+    chosen_cpus,
+    compile_model,
+    files_read,
+)
 from tenfuse.system.files import refuse_to_overwrite
 from tenfuse.system.progress import show_progress
-from tenfuse.system.target import portable_targets
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -23,7 +28,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 def _compile(arguments: argparse.Namespace) -> None:
     refuse_to_overwrite("--output", arguments.output, files_read(arguments))
-    model = compile_model(arguments, cpu=arguments.cpu or portable_targets())
+    model = compile_model(arguments, cpu=chosen_cpus(arguments))
     with show_progress(sys.stderr):
         model.save(arguments.output)
     variant = next(iter(model._variants.made.values()))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import tenfuse
 from tenfuse.base.errors import InputError
-from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, Options
+from tenfuse.base.options import FUSION_POLICIES, MEMORY_MODES, PRECISIONS, Options
 from tenfuse.cli.arrays import read_constants, split_source
 from tenfuse.cli.shapes import add_shape_flags, shapes_option
 from tenfuse.runtime.archive import is_archive
 from tenfuse.system.progress import show_progress
+from tenfuse.system.target import portable_targets
 
 if TYPE_CHECKING:
     from tenfuse.api.model import Model
@@ -64,6 +67,7 @@ def add_model_flags(
     add("--target", default="cpu", help="cpu, cuda, opencl, or a device such as cuda:1")
     add("--fusion", choices=FUSION_POLICIES, help="how operators join (default: %(default)s)")
     add("--memory", choices=MEMORY_MODES, help="how buffers share bytes (default: %(default)s)")
+    add("--precision", choices=PRECISIONS, help="the narrowest type that products may take")
     add("--threads", type=int, metavar="N", help="threads that one call uses")
     add("--max-ops", type=int, metavar="N", help="most source operators in one kernel")
     add(
@@ -87,8 +91,20 @@ def add_cpu_flag(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME",
         help="a kind of processor to build for, or native; may be repeated "
-        "(default: x86-64-v3 and x86-64-v4, or armv8-a)",
+        "(default: x86-64-v3 and x86-64-v4, or armv8-a, and those with a use for the model's "
+        "bytes or for --precision)",
     )
+
+
+def chosen_cpus(arguments: argparse.Namespace) -> Sequence[str]:
+    from tenfuse.frontends.onnx.model_file import ModelFile
+
+    if arguments.cpu:
+        return list(arguments.cpu)
+    require_onnx(arguments.model)
+    # A pipe can be read only once.
+    has_bytes = os.path.isfile(arguments.model) and ModelFile(arguments.model).has_byte_weights
+    return portable_targets(has_bytes, arguments.precision)
 
 
 def files_read(arguments: argparse.Namespace) -> list[str]:

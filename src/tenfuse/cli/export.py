@@ -7,10 +7,9 @@ import json
 import shlex
 import sys
 
-from tenfuse.cli.compiling import add_cpu_flag, add_model_flags
+from tenfuse.cli.compiling import add_cpu_flag, add_model_flags, chosen_cpus
 from tenfuse.cli.feeds import add_input_flag, model_and_feeds
 from tenfuse.system.progress import show_progress
-from tenfuse.system.target import portable_targets
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -28,7 +27,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
     folder, name = arguments.output, arguments.name
     check_name(name)  # before a long compile
-    model, feeds = model_and_feeds(arguments, cpu=arguments.cpu or portable_targets())
+    model, feeds = model_and_feeds(arguments, cpu=chosen_cpus(arguments))
     with show_progress(sys.stderr):
         cpus = model._export_c(folder, name, feeds if arguments.input else None)
     if arguments.json:

@@ -2,6 +2,7 @@
 
 If they differ, the model is compiled again with every inner value for an output. That changes
 what fuses, so a difference that it hides is then sought by bisection, one value at a time.
+With a `--precision` that rounds, the error without that permission is shown too.
 A saved model is compared with the ONNX file that it came from, and only at its outputs.
 The exit status is 1 for a difference.
 """
@@ -30,6 +31,7 @@ from tenfuse.cli.reference import REFERENCES, default_reference, run_reference
 from tenfuse.runtime.archive import is_archive
 
 _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2, DType.FLOAT32: 1e-4, DType.FLOAT64: 1e-6}
+_ROUNDED_TOLERANCES = {"bfloat16x3": 1e-3, "bfloat16": _TOLERANCES[DType.BFLOAT16]}
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,15 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
     parser.add_argument(
         "--tolerance",
         type=float,
-        help="of each float tensor's largest value (default: 1e-4 for float32)",
+        help="of each float tensor's largest value (default: 1e-4 for float32, "
+        "1e-3 with bfloat16x3, 5e-2 with bfloat16)",
     )
     parser.set_defaults(run=_verify)
 
 
-def compare(name: str, actual: Array, expected: Array, tolerance: float | None) -> Comparison:
+def compare(
+    name: str, actual: Array, expected: Array, tolerance: float | None, precision: str | None = None
+) -> Comparison:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
         return Comparison(name, False, None, f"is {ours}, where the reference has {theirs}")
@@ -80,7 +85,8 @@ def compare(name: str, actual: Array, expected: Array, tolerance: float | None) 
         return Comparison(name, False, None, "differs in where it is NaN or infinite")
     difference = float(np.max(abs(actual[finite] - expected[finite]), initial=0))
     error = difference / (float(np.max(abs(expected[finite]), initial=0)) or 1.0)
-    allowed = _TOLERANCES[dtype] if tolerance is None else tolerance
+    usual = max(_TOLERANCES[dtype], _ROUNDED_TOLERANCES.get(precision or "", 0))
+    allowed = usual if tolerance is None else tolerance
     finding = f"differs by {error:.2g} of its largest value (tolerance {allowed:g})"
     return Comparison(name, error <= allowed, error if math.isfinite(error) else None, finding)
 
@@ -105,7 +111,11 @@ def _verify(arguments: argparse.Namespace) -> int:
     expected = reference(outputs)
     if actual.keys() != expected.keys():
         raise InputError(f"the outputs are {list(actual)}, but the reference has {list(expected)}")
-    found = [compare(x, actual[x], expected[x], arguments.tolerance) for x in actual]
+    bounds = arguments.tolerance, arguments.precision
+    found, plain = [compare(x, actual[x], expected[x], *bounds) for x in actual], []
+    if arguments.precision in _ROUNDED_TOLERANCES:
+        exact = compile_model(arguments, precision=None).run(feeds)
+        plain = [compare(x, exact[x], expected[x], arguments.tolerance) for x in exact]
     agrees = all(comparison.agrees for comparison in found)
     first = None if agrees or saved else _first_departure(arguments, feeds, producers, reference)
     if arguments.json:
@@ -113,12 +123,15 @@ def _verify(arguments: argparse.Namespace) -> int:
             "reference": arguments.reference,
             "agrees": agrees,
             "outputs": [asdict(comparison) for comparison in found],
+            **({"without_precision": list(map(asdict, plain))} if plain else {}),
             "first_departure": first and {**asdict(first[0]), "finding": first[1].finding},
         }
         print(json.dumps(report, indent=2))
         return int(not agrees)
     for comparison in found:
         print(f"{'ok' if comparison.agrees else 'WRONG'}: {comparison.name} {comparison.finding}")
+    for comparison in plain:
+        print(f"Without --precision, {comparison.name} {comparison.finding}")
     print(f"The model {'agrees with' if agrees else 'departs from'} {arguments.reference}.")
     if saved and not agrees:
         print(f"If {source} passes `tenfuse verify` by itself, {saved} was made of another file.")
@@ -196,8 +209,8 @@ def _first_departure(
         model = compile_model(arguments, outputs=[producer.value for producer in chosen])
         actual = model.run({port.name: feeds[port.name] for port in model.inputs})
         for producer in chosen:
-            name = producer.value
-            if not (x := compare(name, actual[name], expected[name], arguments.tolerance)).agrees:
+            name, bounds = producer.value, (arguments.tolerance, arguments.precision)
+            if not (x := compare(name, actual[name], expected[name], *bounds)).agrees:
                 return producer, x
         return None
 

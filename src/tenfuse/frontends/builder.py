@@ -108,6 +108,8 @@ class Builder(Sizes):
         self.unrounded: dict[g.Node, Tensor] = {}
         # The quantized matrices so far, by where their parts lie in memory.
         self.quantized: dict[object, QuantizedMatrix] = {}
+        # The `precision` that the program permits for the products that are built next.
+        self.allows: str | None = None
         # Counts the operators that draw random numbers, so that no two draw alike.
         self.streams = 0
         # Of the loops around what is being built, outermost first.

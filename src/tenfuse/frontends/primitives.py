@@ -87,7 +87,9 @@ def contract(
             b = views.conform(b, axis, size, "cannot multiply: sizes of {} and {} must agree")
     dims = dict(zip([*a_labels, *b_labels], a.shape + b.shape, strict=True))
     number = {label: position for position, label in enumerate(dims)}
-    primitive = g.Contract(*(tuple(number[x] for x in xs) for xs in (a_labels, b_labels, labels)))
+    left, right, result = (tuple(number[x] for x in xs) for xs in (a_labels, b_labels, labels))
+    allows = "bfloat16" if dtype is DType.BFLOAT16 else a.builder.allows
+    primitive = g.Contract(left, right, result, allows)
     operands = [_widened(Op.ADD, _unrounded(x, _MAX_FOLLOWED)) for x in (a, b)]
     shape = [dims[label] for label in labels]
     return cast(a.builder.add(primitive, operands, dtype.arithmetic, shape), dtype)

@@ -138,11 +138,15 @@ class Scan:
 
 @dataclass(frozen=True)
 class Contract:
-    """A two-operand einsum with numbers for letters. A summed label is in both operands."""
+    """A two-operand einsum with numbers for letters. A summed label is in both operands.
+
+    `allows` is the `precision` that the program itself permits here.
+    """
 
     left: tuple[int, ...]
     right: tuple[int, ...]
     result: tuple[int, ...]
+    allows: str | None = None
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,7 @@ class Stage:
     body: Value
     source: int | None
     views: frozenset[int] = frozenset()
+    allows: str | None = None  # as the contraction that it came from
 
     @property
     def dtype(self) -> DType:

@@ -111,7 +111,9 @@ class _Lowering:
     def add(
         self, node: g.Node, index: Shape, kind: s.Kind, body: Value, views: frozenset[int]
     ) -> _Element:
-        stage = s.Stage(self._next_name(), _variables(index), kind, body, node.source, views)
+        allows = node.primitive.allows if isinstance(node.primitive, g.Contract) else None
+        axes = _variables(index)
+        stage = s.Stage(self._next_name(), axes, kind, body, node.source, views, allows)
         self.stages.append(stage)
         return _Element(index, v.load(stage.dtype, stage.name, s.indices(stage.axes)))
 

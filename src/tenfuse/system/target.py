@@ -165,9 +165,17 @@ def usable_targets() -> tuple[str, ...]:
     return runnable[runnable.index(name) :]
 
 
-def portable_targets() -> tuple[str, ...]:
-    """Those that between them suit nearly every server of this machine's family."""
-    return ("armv8-a",) if "armv8-a" in runnable_targets() else ("x86-64-v3", "x86-64-v4")
+def portable_targets(has_bytes: bool = False, precision: str | None = None) -> tuple[str, ...]:
+    """Those that between them suit nearly every server of this machine's family.
+
+    Matrix units and dot products of bytes get builds where a model can use them.
+    """
+    rounds, splits = precision == "bfloat16", precision == "bfloat16x3"
+    wanted = {"x86-64-v3": True, "x86-64-v4": True, "x86-64-v4+vnni": has_bytes}
+    wanted |= {"x86-64-v4+bf16": rounds, "x86-64-v4+amx": rounds or splits}
+    if "armv8-a" in runnable_targets():
+        wanted = {"armv8-a": True, "armv8.2-a+dotprod": has_bytes, "armv8.6-a": rounds}
+    return tuple(filter(wanted.__getitem__, wanted))
 
 
 def baseline_target(name: str) -> Cpu:

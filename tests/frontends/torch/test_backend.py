@@ -380,3 +380,26 @@ def test_what_the_compiler_refuses_runs_in_eager():
         with warnings.catch_warnings(record=True, action="always") as caught:
             agree(lambda x: x + 1, [torch.ones(2)], [torch.ones(2)])
         assert sum("too hard" in str(each.message) for each in caught) == 1
+
+
+def permissions(graph):
+    return [x.primitive.allows for x in graph.nodes if hasattr(x.primitive, "allows")]
+
+
+def test_torchs_setting_permits_matrix_products_and_no_convolutions(graphs, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    ours = compiled(nn.Sequential(nn.Conv1d(3, 4, 1), nn.Linear(5, 6)))
+    for setting, allowed in (("medium", "bfloat16"), ("high", "bfloat16x3"), ("highest", None)):
+        torch.set_float32_matmul_precision(setting)
+        ours(torch.randn(2, 3, 5))
+        assert permissions(graphs[-1]) == [None, allowed]
+
+
+def test_autocast_permits_only_the_products_that_it_rounds(graphs):
+    def layers(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = functional.scaled_dot_product_attention(x @ w, x, x)
+        return y.float() @ w
+
+    compiled(layers)(torch.randn(1, 2, 5, 8), torch.randn(8, 8))
+    assert permissions(graphs[-1]) == ["bfloat16"] * 3 + [None]

@@ -5,6 +5,8 @@ CpuBackend(named_target("x86-64-v3"), Options())   ->   AVX2 code, for any numbe
 
 from __future__ import annotations
 
+from functools import partial
+
 from tenfuse.backends.backend import Backend
 from tenfuse.backends.cpu.generate_c import generate_c
 from tenfuse.backends.cpu.microkernels import cost_of_rounded
@@ -28,7 +30,7 @@ class CpuBackend(Backend):
 
     def __init__(self, cpu: Cpu, options: Options) -> None:
         self.cpu, self.options, self.threads = cpu, options, options.threads or default_threads()
-        self.window_passes = [(winograd, cost_of_rounded(cpu, options.precision))]
+        self.window_passes = [(winograd, partial(cost_of_rounded, cpu, options.precision))]
         self.graph_passes = [(multiply_bytes, cpu.dot_operand)] if cpu.byte_dot else []
 
     def scheduler(self, program: Stages) -> CpuScheduler:

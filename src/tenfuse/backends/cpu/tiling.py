@@ -21,6 +21,8 @@ from tenfuse.memory.plan_memory import scratch_height
 _WORTHWHILE_CYCLES = 4000
 _MOST_ROWS = 256
 _BLOCK_RANGE = 64, 1024
+# With less, a matrix unit spends its time on storing totals.
+_TILED_BLOCK = 256
 # A nest with less of the time than this has no say in the shape of a tile.
 _MINOR_SHARE = 0.1
 _REPEATED_SHARE = 0.04
@@ -156,6 +158,8 @@ class _Tiling:
         largest = max((sizes[n] for n, x in plan.layouts.items() if axis in x.axes), default=1)
         wanted = start.capacity * plan.target.l1_bytes / largest
         wanted = min(max(wanted, _BLOCK_RANGE[0]), _BLOCK_RANGE[1])
+        if any(x.routine and x.routine.row_granule > 1 for x in plan.loop):
+            wanted = max(wanted, _TILED_BLOCK)
         masks = [*plan.sections.bounds, *(x.body for x in plan.sections.probe[:1])]
         if any(plan.forced in mask.variables for mask in masks):  # small blocks follow a diagonal
             wanted = _BLOCK_RANGE[0]

@@ -11,6 +11,7 @@ chosen.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product as pairs
 
@@ -60,12 +61,12 @@ class _Convolution:
         return tuple(x for x in self.stage.axes if x not in (*self.positions, *self.outputs))
 
 
-def winograd(program: Stages, direct_cost: float = 1) -> Stages:
+def winograd(program: Stages, direct_cost: Callable[[Stage], float] = lambda _: 1) -> Stages:
     """`direct_cost` is the time of a multiplication in a plain sum, over a transformed one's."""
     stages, constants = list[Stage](), dict(program.constants)
     for stage in program.stages:
         found = _convolution(stage, program)
-        size = found and _best_size(found, program, direct_cost)
+        size = found and _best_size(found, program, direct_cost(stage))
         stages += _transformed(found, size, constants) if found and size else [stage]
     return replace(program, stages=tuple(stages), constants=constants).pruned()
 

@@ -32,6 +32,11 @@ _WAY_TO_WEIGHTS = (7, 5, 9)
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 # NumPy stores a byte for each element of these, where ONNX packs this many bits.
 _PACKED_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
+_NARROW_INTEGERS = {
+    number
+    for name, number in onnx.TensorProto.DataType.items()
+    if name.removeprefix("U") in ("INT2", "INT4", "INT8")
+}
 
 
 class _CutOff(Exception):
@@ -66,6 +71,12 @@ class ModelFile:
             )
         if not self.proto.HasField("graph"):
             raise ModelError(f"{self.name} holds no ONNX graph. Fetch or export it again.")
+
+    @property
+    def has_byte_weights(self) -> bool:
+        """Whether a matrix holds integers of 8 bits or fewer."""
+        matrices = (x for x in self.proto.graph.initializer if len(x.dims) > 1)
+        return any(x.data_type in _NARROW_INTEGERS for x in matrices)
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         if isinstance(tensor, onnx.SparseTensorProto):

@@ -39,6 +39,8 @@ _ALSO_DECOMPOSED = """
     _native_batch_norm_legit_functional upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_bilinear2d upsample_bicubic2d _unsafe_index glu addmv
 """
+# `set_float32_matmul_precision` sets these for "high" and "medium".
+_ALLOWS = {"tf32": "bfloat16x3", "bf16": "bfloat16"}
 
 
 @cache
@@ -70,10 +72,17 @@ def is_number(node: Node) -> bool:
     return isinstance(value_of(node), (*SYMBOLIC, int, float))
 
 
+def permissions() -> tuple[str | None, str | None]:
+    """The `precision` that torch's settings now allow, for matrix products and convolutions."""
+    setting = torch._C._get_fp32_precision_getter
+    return _ALLOWS.get(setting("mkldnn", "matmul")), _ALLOWS.get(setting("mkldnn", "conv"))
+
+
 class Translator:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.sizes = builder, Sizes(builder)
         self.values: dict[Node, Any] = {}
+        self._permissions = permissions()
         self._blanked: dict[Any, tuple[Tensor, Tensor]] = {}
         self._dims: list[tuple[Any, Index]] = []
 
@@ -107,6 +116,9 @@ class Translator:
         for value in (*call.results, *map(value_of, node.all_input_nodes)):
             if isinstance(value, torch.Tensor):
                 require_plain(value)
+        self.builder.allows = self._permissions[node.target is torch.ops.aten.convolution.default]
+        if any(getattr(x, "dtype", None) is torch.bfloat16 for x in call.results):
+            self.builder.allows = "bfloat16"
         with self.builder.operator(node.name, str(node.target)):
             made = OPERATORS[node.target](call, *self._arguments(node))
             several = isinstance(value_of(node), list | tuple)

@@ -1,5 +1,7 @@
 """bfloat16 and bytes on each matrix unit: the real one, a stand-in in plain C, or under qemu."""
 
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,8 +10,10 @@ import numpy as np
 import pytest
 from support.c_programs import require_programs
 from support.exported import ARM_CLANG, ARM_GCC, Exported
+from support.onnx_text import parse
 from support.programs import Program, normal
 
+import tenfuse
 from tenfuse import Dim
 from tenfuse.backends import backend_for
 from tenfuse.base.dtypes import DType
@@ -103,6 +107,31 @@ def test_operands_are_rounded_and_summed_in_float32(unit):
         np.testing.assert_allclose(run(x)[0], expected, 0, 5e-5)
 
 
+@pytest.mark.parametrize(("precision", "count"), [(None, 1), ("float32", 0)])
+def test_a_product_of_bfloat16_needs_no_permission(precision, count):
+    weights = normal(200, 400).astype(ml_dtypes.bfloat16)
+    inputs, options = [(DType.BFLOAT16, ("m", 200))], {"precision": precision}
+    program = Program(lambda x: times(x, weights), *inputs, target=named_target(DOT), **options)
+    assert len(forms(program)) == count
+
+
+@on_x86
+def test_a_process_that_is_denied_the_tiles_runs_another_build(tmp_path):
+    """Linux refuses them to a process with a signal stack that could not hold them."""
+    weights = normal(64, 96)
+    model = parse("(float[n, 64] x) => (float[n, 96] y) { y = MatMul(x, w) }", w=weights)
+    tenfuse.compile(model, cpu=["x86-64", AMX], precision="bfloat16").save(tmp_path / "saved")
+    script = """if True:
+        import ctypes, sys, numpy, tenfuse
+        room = ctypes.create_string_buffer(8192)
+        stack = (ctypes.c_size_t * 3)(ctypes.addressof(room), 0, len(room))
+        assert ctypes.CDLL(None).sigaltstack(stack, None) == 0
+        print(tenfuse.load(sys.argv[1]).run({"x": numpy.ones((40, 64), "f")})["y"][39, 5])
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"])
+    assert float(printed) == pytest.approx(weights[:, 5].sum(), abs=1e-5)
+
+
 @pytest.mark.slow
 def test_a_convolution_with_padding(unit):
     filters = normal(128, 40, 3, 3)
@@ -130,7 +159,7 @@ def test_both_products_of_streamed_attention(unit):
         return contract(shares, "hij", v, "hjd", "hid")
 
     inputs = (3, "i", 64), (3, Dim("j", typical=2000), 64), (3, "j", 64)
-    program = unit.program(attention, *inputs, precision="bfloat16")
+    program = unit.program(attention, *inputs, precision="bfloat16", fusion="greedy")
     assert len(forms(program)) == 2 and program.plans[0].streamed
     run = unit.runner(program)
     for queries, keys in ((1, 5), (70, 1), (131, 450)):

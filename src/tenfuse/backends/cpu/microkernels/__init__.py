@@ -18,8 +18,9 @@ from tenfuse.backends.cpu.microkernels import (
     quantized_floats,
 )
 from tenfuse.backends.cpu.microkernels.matrix_unit import Form
-from tenfuse.backends.cpu.microkernels.microkernel import Microkernel, Operands
+from tenfuse.backends.cpu.microkernels.microkernel import Microkernel, Operands, permission
 from tenfuse.base.dtypes import DType
+from tenfuse.ir.stages import Stage
 from tenfuse.system.target import Cpu
 
 _FOR_ARRAYS = (multiply_add, byte_dot, pairs, narrow_weights, bfloat16_dot, amx, mmla)
@@ -31,9 +32,9 @@ def microkernels_for(operands: Operands) -> tuple[Microkernel, ...]:
     return tuple(each for module in modules for each in module.offer(operands))
 
 
-def cost_of_rounded(cpu: Cpu, precision: str | None) -> float:
+def cost_of_rounded(cpu: Cpu, precision: str | None, stage: Stage) -> float:
     """The time of a large product that makes use of `precision`, over that of a float32 one."""
-    if precision != "bfloat16":
+    if permission(stage, precision) != "bfloat16":
         return 1
     form = Form(DType.BFLOAT16, DType.BFLOAT16)
     units = (x(cpu, form) for x in (bfloat16_dot.BFloat16Dot, amx.Amx, mmla.Mmla))

@@ -1,4 +1,5 @@
-/* Products on Intel's tiles: `amx.py` has the method. Rows past the last hold anything. */
+/* Products on Intel's tiles: `amx.py` has the method. Rows past the last hold anything.
+ * They pass by the first-level cache, which is left to the panel. */
 #define TF_ADD_TILES(total, rows, columns) do { \
     if (TF_KIND == TF_FLOATS) TF_TILE_PRODUCT(tdpbf16ps, total, rows, columns); \
     if (TF_KIND == TF_UU) TF_TILE_PRODUCT(tdpbuud, total, rows, columns); \
@@ -19,15 +20,15 @@ TF_INLINE void tf_tile(const int both, u8 *results, const u8 *x, const u8 *panel
   TF_EACH(pass, TF_PASSES) for (i64 k = 0; k < bytes; k += 64) {
     tf_fetch_ahead(ahead);
     TF_EACH(w, TF_WEIGHT_TERMS) {
-      TF_LOAD_TILE(6, panel + (w * bytes + k) * 32, 128);
-      TF_LOAD_TILE(7, panel + (w * bytes + k) * 32 + 64, 128);
+      TF_LOAD_TILE(6, panel + w * bytes * 32 + k * 16, 64);
+      TF_LOAD_TILE(7, panel + w * bytes * 32 + (bytes + k) * 16, 64);
       TF_EACH(term, w ? 1 : TF_ROW_TERMS) {
         if (TF_PASSES > 1 && pass == (term > 0)) continue;
-        TF_LOAD_TILE(4, x + term * bytes + k, stride);
+        TF_STREAM_TILE(4, x + term * bytes + k, stride);
         TF_ADD_TILES(0, 4, 6);
         TF_ADD_TILES(1, 4, 7);
         if (!both) continue;
-        TF_LOAD_TILE(5, x + 16 * stride + term * bytes + k, stride);
+        TF_STREAM_TILE(5, x + 16 * stride + term * bytes + k, stride);
         TF_ADD_TILES(2, 5, 6);
         TF_ADD_TILES(3, 5, 7);
       }

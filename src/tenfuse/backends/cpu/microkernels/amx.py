@@ -15,7 +15,7 @@ from tenfuse.backends.cpu.microkernels.microkernel import Operands
 
 @dataclass(frozen=True)
 class Amx(MatrixUnit):
-    row_granule = 16
+    row_granule = strip_columns = 16
 
     @property
     def feature(self) -> str:

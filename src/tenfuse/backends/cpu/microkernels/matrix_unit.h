@@ -7,6 +7,12 @@ enum { TF_UNIT, TF_PLAINLY };                   /* the facts of a record of seve
 TF_INLINE i64 tf_term_bytes(i64 depth) { return (depth * (TF_KIND == TF_FLOATS ? 2 : 1) + 63) & -64; }
 TF_INLINE i64 tf_record_bytes(i64 depth) { return 64 + TF_ROW_TERMS * tf_term_bytes(depth); }
 
+/* Where a column's group of terms lies in a panel, `bytes` into the depth. */
+#define TF_STRIP (TF_STRIP_COLUMNS ? TF_STRIP_COLUMNS : TF_WIDTH)
+TF_INLINE i64 tf_place(i64 bytes, int column, i64 depth) {
+  return (column / TF_STRIP * tf_term_bytes(depth) + bytes) * TF_STRIP + column % TF_STRIP * TF_GROUP;
+}
+
 TF_INLINE bf16v tf_rounded(f32v x) {
 #if TF_LANES == 16 && !defined(TF_STAND_IN)
   bf16v narrow;
@@ -64,26 +70,26 @@ TF_INLINE i32r tf_rounded_pair(f32v a, f32v b) {
 #endif
 }
 
-TF_INLINE void tf_pack_terms(const int edge, u8 *panel, const f32 *source, i64 stride, i64 columns, i64 left) {
+TF_INLINE void tf_pack_terms(const int edge, u8 *panel, const f32 *source, i64 stride, i64 columns, i64 first_term, i64 depth) {
   TF_EACH(v, TF_VECTORS) {
     f32v x[4];
     TF_EACH(k, 4)
-      x[k] = !edge      ? tf_load_f32v(source + k * stride + v * TF_LANES)
-             : k < left ? tf_load_below(source + k * stride, v * TF_LANES, columns)
-                        : (f32v){0};
+      x[k] = !edge                    ? tf_load_f32v(source + k * stride + v * TF_LANES)
+             : k < depth - first_term ? tf_load_below(source + k * stride, v * TF_LANES, columns)
+                                      : (f32v){0};
     const i32r first = tf_rounded_pair(x[0], x[1]), second = tf_rounded_pair(x[2], x[3]);
-    i32 *const place = (i32 *)panel + v * TF_LANES * TF_GROUP / 4;
+    i32 *const place = (i32 *)(panel + tf_place(2 * first_term, v * TF_LANES, depth));
     tf_store_i32v(place, TF_GROUP == 4 ? first : TF_SHUFFLE_32(first, second, TF_INDEX_ZIP, 0));
-    tf_store_i32v(place + (TF_GROUP == 4 ? TF_WIDTH : TF_LANES), TF_GROUP == 4 ? second : TF_SHUFFLE_32(first, second, TF_INDEX_ZIP, 1));
+    tf_store_i32v(place + (TF_GROUP == 4 ? TF_STRIP : TF_LANES), TF_GROUP == 4 ? second : TF_SHUFFLE_32(first, second, TF_INDEX_ZIP, 1));
   }
 }
 
 TF_SHARED void $_pack(void *panel, const void *source, i64 stride, i64 columns, i64 depth) {
   i64 k = 0;
   for (; k + 4 <= depth && columns >= TF_WIDTH; k += 4)
-    tf_pack_terms(0, (u8 *)panel + k * 2 * TF_WIDTH, (const f32 *)source + k * stride, stride, columns, 4);
+    tf_pack_terms(0, panel, (const f32 *)source + k * stride, stride, columns, k, depth);
   for (; k < tf_term_bytes(depth) / 2; k += 4)
-    tf_pack_terms(1, (u8 *)panel + k * 2 * TF_WIDTH, (const f32 *)source + k * stride, stride, columns, depth - k);
+    tf_pack_terms(1, panel, (const f32 *)source + k * stride, stride, columns, k, depth);
 }
 #endif
 
@@ -96,7 +102,7 @@ TF_INLINE void tf_finish_rows(f32 *results, const u8 *records, i64 rows, const u
       for (i64 k = 0; k < depth && facts[TF_PLAINLY]; k++) {
         f32v weights = {0};
         TF_EACH(term, TF_WEIGHT_TERMS) {
-          const u32r pair = TF_AT(u32r, panel + (term * tf_term_bytes(depth) + k / 2 * 4) * TF_WIDTH + v * TF_LANES * 4);
+          const u32r pair = TF_AT(u32r, panel + term * tf_term_bytes(depth) * TF_WIDTH + tf_place(k / 2 * 4, v * TF_LANES, depth));
           weights += (f32r)(k % 2 ? pair & 0xffff0000 : pair << 16);
         }
         total = tf_fma_f32v(tf_splat_f32v(facts[16 + k]), weights, total);

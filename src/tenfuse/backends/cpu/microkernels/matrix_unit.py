@@ -49,10 +49,12 @@ class MatrixUnit(Routine):
     """A record and a panel have their terms in turn, each filled up with zeros to whole lines.
 
     A record starts with a line of facts. `group_bytes` of a column lie together in a panel.
+    With `strip_columns`, a term is cut into strips of so many, which follow each other.
     """
 
     form: Form
     group_bytes: ClassVar[int] = 4
+    strip_columns: ClassVar[int] = 0
     preparing_cycles = 1.5
 
     @property
@@ -68,6 +70,7 @@ class MatrixUnit(Routine):
         return {
             "TF_KIND": kind,
             "TF_GROUP": self.group_bytes,
+            "TF_STRIP_COLUMNS": self.strip_columns,
             "TF_ROW_TERMS": form.row_terms,
             "TF_WEIGHT_TERMS": form.weight_terms,
         }
@@ -91,7 +94,9 @@ class MatrixUnit(Routine):
         for number, term in enumerate(np.split(panels.view(dtype.numpy), count, 1)):
             if number:
                 matrix = matrix.astype(np.float32) - matrix.astype(dtype.numpy).astype(np.float32)
-            as_panels(matrix, width, term, self.group_bytes // dtype.bytes)
+            columns = self.strip_columns or width
+            strips = (x for panel in term for x in panel.reshape(width // columns, -1))
+            as_panels(matrix, columns, strips, self.group_bytes // dtype.bytes)
 
 
 def forms(operands: Operands, *, split: bool) -> Iterator[Form]:
@@ -106,8 +111,7 @@ def forms(operands: Operands, *, split: bool) -> Iterator[Form]:
     if not operands.is_float32:
         return
     is_exact = operands.exact_type is half
-    both_exact = is_exact and operands.rows_are(half) and operands.allows != "float32"
-    if operands.allows == "bfloat16" or both_exact:
+    if operands.allows == "bfloat16":
         yield Form(half, half)
     elif split and (is_exact or operands.allows == "bfloat16x3") and _is_tame(operands.matrices):
         # With three, the result is that of float32, but for the order of the sum.

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -22,15 +23,17 @@ import numpy as np
 
 from tenfuse.backends.cpu.winograd import TRANSFORMED
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.options import loosest
 from tenfuse.expr import Var
 from tenfuse.expr.value import Convert, Load, Value, unconverted
 from tenfuse.ir.graph import Quantized
 from tenfuse.ir.quantized import BlockFormat
-from tenfuse.ir.stages import Map, Stage, Stages, extent
+from tenfuse.ir.stages import Stage, Stages, extent
 from tenfuse.ir.weights import Weight, weight_of
 from tenfuse.system.target import Cpu
 
 _HALVES = DType.BFLOAT16, DType.FLOAT16
+_MANY_PANELS = 16
 
 
 @dataclass(frozen=True)
@@ -109,19 +112,11 @@ class Operands:
             return unconverted(self.activations).dtype, self.weight.load.dtype
         return None
 
-    def rows_are(self, dtype: DType) -> bool:
-        """Whether the activations are only widened from that type, here or in the stage before."""
-        value = self.activations
-        if isinstance(value, Load) and value.buffer in self.program.position:
-            stage = self.program.stages[self.program.position[value.buffer]]
-            value = stage.body if isinstance(stage.kind, Map) else value
-        return isinstance(value, Convert) and not value.keep_bits and value.operand.dtype is dtype
-
     @property
     def allows(self) -> str | None:
         """The precision for this product. A Winograd transform would magnify its error."""
         transformed = self.weight and self.weight.load.buffer.endswith(TRANSFORMED)
-        return None if transformed else self.precision
+        return None if transformed else permission(self.stage, self.precision)
 
     @property
     def rows(self) -> int:
@@ -240,6 +235,11 @@ class Routine(Microkernel):
         return name, "\n".join(lines)
 
 
+def permission(stage: Stage, precision: str | None) -> str | None:
+    """The option adds to what the program allows, but "float32" forbids all."""
+    return precision if precision == "float32" else loosest(precision, stage.allows)
+
+
 def panel_vectors(accumulators: int, needed: int) -> int:
     """For about six rows. A narrower panel is worth it only if it leaves no ragged last one."""
     widest = max(1, accumulators // 6)
@@ -247,7 +247,12 @@ def panel_vectors(accumulators: int, needed: int) -> int:
     return min(needed, even[0] if even else widest)
 
 
-def as_panels(matrix: Array, width: int, panels: Array, group: int = 1) -> None:
+def narrowed(vectors: int, needed: int) -> int:
+    """With few rows, only panels can be shared out. Two vectors still hide latency."""
+    return min(vectors, max(2, needed // _MANY_PANELS))
+
+
+def as_panels(matrix: Array, width: int, panels: Iterable[Array], group: int = 1) -> None:
     """Fills each panel as [depth // group, column, depth % group], with zeros around the matrix."""
     for number, flat in enumerate(panels):
         part, panel = (

@@ -1,6 +1,6 @@
 /* Weights of 16 bits, multiplied in float32: `narrow_weights.py` has the method. */
 #define TF_MOST ((TF_LANES == 8 || !TF_HAS_FMA ? 12 : 24) / TF_VECTORS)
-#define TF_ROWS (TF_MOST < 8 ? TF_MOST : 8)
+#define TF_ROWS (TF_MOST < 12 ? TF_MOST : 12)
 #define TF_FEW 3
 #define TF_PIECE (6144 / TF_WIDTH) /* terms that are widened at once */
 

@@ -16,6 +16,7 @@ from tenfuse.backends.cpu.microkernels.microkernel import (
     Operands,
     Routine,
     as_panels,
+    narrowed,
     panel_vectors,
     round_up,
     type_number,
@@ -49,7 +50,7 @@ class NarrowWeights(Routine):
 
     def tile(self, needed: int) -> tuple[int, int]:
         accumulators = self.cpu.registers * 3 // 4
-        return accumulators, panel_vectors(accumulators, needed)
+        return accumulators, narrowed(panel_vectors(accumulators, needed), needed)
 
     def cycles(self, plain: float) -> float:
         return PRODUCT

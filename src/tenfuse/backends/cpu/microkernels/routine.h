@@ -13,7 +13,9 @@
     TF_CASE(1, most, tile, __VA_ARGS__) TF_CASE(2, most, tile, __VA_ARGS__) \
     TF_CASE(3, most, tile, __VA_ARGS__) TF_CASE(4, most, tile, __VA_ARGS__) \
     TF_CASE(5, most, tile, __VA_ARGS__) TF_CASE(6, most, tile, __VA_ARGS__) \
-    TF_CASE(7, most, tile, __VA_ARGS__) \
+    TF_CASE(7, most, tile, __VA_ARGS__) TF_CASE(8, most, tile, __VA_ARGS__) \
+    TF_CASE(9, most, tile, __VA_ARGS__) TF_CASE(10, most, tile, __VA_ARGS__) \
+    TF_CASE(11, most, tile, __VA_ARGS__) \
   }
 
 enum { TF_NONE, TF_U8, TF_BF16, TF_F16, TF_F32 };

@@ -28,6 +28,7 @@ _STRAGGLING = 0.1
 # Arithmetic and traffic overlap, all but this share of the shorter.
 _UNHIDDEN = 0.3
 _TILE_CYCLES = 40
+_SERVER_THREADS = 64
 # A tensor of this many second-level caches also evicts all else, and no arithmetic hides that.
 _HUGE = 16
 # The share of blocks that a mask on positions is taken to leave.
@@ -81,6 +82,16 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
     if min(tiles, machine.threads) > 1:
         launch, waves = _BARRIER_CYCLES, waves + _STRAGGLING
     return Estimate((launch + waves * cycles) / HERTZ, scratch_bytes, traffic, tiles)
+
+
+def shortage(plan: Plan, price: Estimate, machine: Machine) -> float:
+    """The threads of a large server that the work is worth, over the tiles that it has for them."""
+    work = price.seconds * HERTZ * min(machine.threads, price.tiles)
+    wanted = min(_SERVER_THREADS, work / _BARRIER_CYCLES)
+    if wanted <= price.tiles:
+        return 1
+    counts = count_tiles(plan, plan.lengths.__getitem__, _SERVER_THREADS, int)
+    return wanted / max(math.prod(counts.values()), price.tiles, 1)
 
 
 @remembered

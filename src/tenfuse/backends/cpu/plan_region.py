@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tenfuse.backends.cpu.cost import Machine, cost
+from tenfuse.backends.cpu.cost import Machine, cost, shortage
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.split_stream import is_worth_splitting, split_stream
 from tenfuse.backends.cpu.tiling import choose_tiles, scratch_bytes
@@ -30,6 +30,7 @@ from tenfuse.system.target import Cpu
 
 _DEEP = 1024
 _MANY_TILES = 16
+_IDLE_RISK = 0.02
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Choice:
     plan: Plan
     scratch_bytes: int
     cost: Estimate
+    idle: float  # how many times too few its tiles are for a large server
 
 
 def _preference(choice: Choice) -> float:
@@ -61,7 +63,8 @@ def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> C
                 refusals.append(plan)
                 continue
             scratch = scratch_bytes(plan, lengths, setting.memory)
-            choices.append(Choice(plan, scratch, cost(plan, lengths, scratch, setting.machine)))
+            price = cost(plan, lengths, scratch, setting.machine)
+            choices.append(Choice(plan, scratch, price, shortage(plan, price, setting.machine)))
         best = min(choices, key=_preference, default=None)
         if best and not (copies and _is_cramped_by_copies(best, setting)):
             return best
@@ -74,7 +77,14 @@ def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
 
 
 def risk(choice: Choice) -> float:
-    """A factor on the time, for scratch that grows with free sizes and so will leave the cache.
+    """A factor on the time, for calls with larger sizes or more threads than are typical."""
+    # What streaming saves in memory is worth more than idle threads.
+    idle = 0 if choice.plan.streamed else max(0, choice.idle - 1)
+    return _growth_risk(choice) + _IDLE_RISK * idle
+
+
+def _growth_risk(choice: Choice) -> float:
+    """Scratch that grows with free sizes will leave the cache.
 
     Few tiles that each hold whole images are worst: they will not share out among threads either.
     """

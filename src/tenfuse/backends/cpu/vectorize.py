@@ -9,6 +9,7 @@ along the lanes, a copy through scratch makes it so, if that costs less than mov
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -16,7 +17,7 @@ from itertools import pairwise
 from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.cycles import Access, arithmetic_cycles
 from tenfuse.backends.cpu.layout import Layout
-from tenfuse.backends.cpu.microkernels.microkernel import Placement
+from tenfuse.backends.cpu.microkernels.microkernel import Placement, narrowed
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, rewrite
 from tenfuse.expr.value import Load, call, cast, unconverted
@@ -253,8 +254,17 @@ class Vectorizer:
             most = self.target.registers // 2 // cycles.registers(nest.anchor.body.dtype)
             vectors = max(vectors, min(needed // _FEWEST_PANELS, most))
             accumulators = max(accumulators, vectors)
+        elif nest.microkernel and not nest.routine and self._rows_of_panel(nest) <= _MOST_ROWS:
+            vectors = narrowed(vectors, needed)
         rows = min(accumulators // vectors, most_rows, extent(row).value or most_rows) if row else 1
         return replace(nest, row=row, rows=rows, vectors=vectors)
+
+    def _rows_of_panel(self, nest: VectorNest) -> int:
+        """Of a weight: how many rows meet it."""
+        panel = nest.factors[1]
+        if self.region.weights.keys().isdisjoint(x.buffer for x in panel.loads):
+            return sys.maxsize
+        return math.prod(self.whole_lengths[x] for x in nest.axes if x not in panel.variables)
 
     def _has_groups_on_lanes(self, nest: VectorNest) -> bool:
         """Whether neighboring lanes are neighboring columns of the weight, as is its depth."""

@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 import pytest
 from support.fuzz import WrongResult, asan_environment, check, check_lowering, random_case
+from support.random_extremes import extreme_case
 from support.reference import expected_outputs
 from support.shrink import shrink
 
@@ -22,12 +23,22 @@ from tenfuse.system.target import runnable_targets
 
 QUICK, SLOW, SANITIZED = range(14), range(14, 112), range(112, 124)
 FLOWS = range(19, 33)
+EXTREMES = {"empty": 8, "crowded": 3, "non-finite": 8}
 PAIRED = 92, 142, 180, 198, 246, 366, 447, 742
 
 
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])
 def test_a_random_graph_gives_what_numpy_gives(seed):
     check(random_case(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(kind, seed) for kind, count in EXTREMES.items() for seed in range(count)],
+)
+def test_a_random_graph_at_the_edges_gives_what_numpy_gives(kind, seed):
+    check(extreme_case(kind, seed))
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Options
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Resources
+from tenfuse.runtime.weights import settle_weights
 from tenfuse.system.progress import announce, show_progress
 from tenfuse.system.target import Target, host_target, least_target, named_target
 
@@ -139,7 +140,7 @@ def _build(graph: Graph, target: Target, options: Options, state: Mapping[str, s
 
     compiled = compile_graph(graph, target, options, state)
     # The build cache may drop the library before the model is first run or saved.
-    artifact = replace(compiled.artifact, library=compiled.artifact.code())
+    artifact = replace(settle_weights(compiled.artifact), library=compiled.artifact.code())
     features = {x for kernel in compiled.linked.kernels for x in kernel.features}
     cpu = least_target(target.host, features).name
     return Build(cpu, artifact, json.dumps(describe(compiled)).encode())

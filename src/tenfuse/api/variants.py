@@ -127,16 +127,11 @@ class Variant:
         return any(fault.assumption for fault in self.best.artifact.faults)
 
 
-def settled(builds: Iterable[Build], others: Iterable[Variant] = ()) -> tuple[Build, ...]:
-    """With weights that are in place for running, and depend on no file."""
-    known = [build.artifact for other in others for build in other.builds]
-    result = []
-    for build in builds:
-        known.append(settle_weights(build.artifact, known))
-        result.append(
-            Build(build.cpu, known[-1], build.report, build.pool, interface=build.interface)
-        )
-    return tuple(result)
+def settled(builds: Iterable[Build]) -> tuple[Build, ...]:
+    return tuple(
+        Build(x.cpu, settle_weights(x.artifact), x.report, x.pool, interface=x.interface)
+        for x in builds
+    )
 
 
 def _ranks(variant: Variant) -> list[int]:
@@ -245,7 +240,7 @@ class Variants:
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if variant := self.made.get(case):
                 return variant
-            builds = settled(self.make(case, values), self.made.values())
+            builds = settled(self.make(case, values))
             self.made[case] = variant = Variant(builds, self.resources)
             # Each kind has its own bound, so that what saving adds pushes out no first variant.
             alike = [x for x in self.made if x.shapes and x.general == case.general]

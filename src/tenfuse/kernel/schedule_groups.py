@@ -15,6 +15,8 @@ from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import Join, Map, Reduce, Stage
 from tenfuse.kernel.scheduler import Kernels, Scheduler
 from tenfuse.kernel.weights import Packing
+from tenfuse.runtime.weights import WeightStore
+from tenfuse.system.files import release_pages
 
 
 def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> Loops:
@@ -22,7 +24,7 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
     kernels: dict[object, Kernels] = {}
     packed: dict[tuple[str, Packing], str] = {}
     weights: dict[str, Array] = {}
-    launches = []
+    launches, store = [], WeightStore(program.constant_bytes)
 
     for group in groups:
         if isinstance(program.stages[min(group)].kind, Join):
@@ -45,7 +47,7 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
                     packed.setdefault((constant, key), f"{constant}_packed{len(packed)}")
                 )
                 if buffers[-1] not in weights:
-                    weights[buffers[-1]] = packing.pack(program.constants[constant])
+                    weights[buffers[-1]] = _packed(program.constants[constant], packing, store)
             faults = tuple(fault for outline in wiring.outlines for fault in outline.faults)
             launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
     used = dict.fromkeys(name for launch in launches for name in launch.buffers)
@@ -59,6 +61,13 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
     return Loops(
         program.signature, tuple(launches), {x: weights[x] for x in first.values()}, blocks
     )
+
+
+def _packed(constant: Array, packing: Packing, store: WeightStore) -> Array:
+    """A new array, unless packing changes nothing. So equal weights keep their own names."""
+    packed = packing.pack(constant)
+    release_pages(constant)
+    return packed if packed is constant else store.keep(packed).view(packed.dtype)
 
 
 def _title(stages: Sequence[Stage]) -> str:

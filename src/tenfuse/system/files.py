@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import io
+import mmap
 import os
 import secrets
 import shutil
@@ -131,3 +132,12 @@ def draft_folder(parent: Path) -> Iterator[Path]:
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def release_pages(array: object) -> None:
+    """If it lies in a file mapped for reading, give up that file's pages until they are read."""
+    while not isinstance(array, mmap.mmap | None):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    if array is not None and memoryview(array).readonly:
+        with suppress(OSError):  # as when they are locked
+            array.madvise(mmap.MADV_DONTNEED)

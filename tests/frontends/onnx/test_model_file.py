@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from onnx import helper, numpy_helper
 from support.onnx_text import floats, parse, run
 
+import tenfuse
 from tenfuse import Error, InputError, ModelError
 from tenfuse.frontends.onnx import import_onnx
 from tenfuse.ir import graph as g
@@ -185,3 +186,16 @@ def test_a_damaged_byte_anywhere_gives_a_graph_or_an_error():
             except Error:
                 refused += 1
     assert len(data) < refused < 3 * len(data)
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_a_model_outlives_the_file_that_its_large_weights_were_mapped_from(tmp_path, padding):
+    w = np.random.default_rng(0).standard_normal((160, 128), np.float32)
+    nodes = "p = MatMul(x, w)\n g = Gather(w, i)\n y = Add(p, g)"
+    proto = parse(f"(float[2, 160] x, int64[2] i) => (float[] y) {{ {nodes} }}", w=w)
+    proto.producer_name = "x" * padding  # which moves the weights to each alignment
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    model = tenfuse.compile(path)
+    path.write_bytes(b"")
+    x = np.eye(2, 160, dtype=np.float32)
+    assert_array_equal(model.run({"x": x, "i": np.array([5, 6])})["y"], w[:2] + w[5:7])

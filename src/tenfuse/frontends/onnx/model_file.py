@@ -1,8 +1,8 @@
 """Opens an ONNX model, and reads each weight only when it is asked for.
 
 Parsing a whole file would hold every weight three times: as bytes, in the message and as an
-array. So the large initializers are cut out of the bytes first, and each is read straight into
-its own array. Weights in external files are memory-mapped.
+array. So the large initializers are cut out of the bytes first, and the largest become views of the
+mapped file, even if they are not aligned. So do weights in external files.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ from google.protobuf.message import DecodeError
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ModelError, UnsupportedError
 from tenfuse.frontends.limits import MAX_RANK
+from tenfuse.system.files import release_pages
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 _LFS_POINTER = b"version https://git-lfs"
 _LARGE = 1 << 12
+_NEVER_COPIED = 1 << 16
 _MAX_DENSE = 1 << 28
 # The field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _WAY_TO_WEIGHTS = (7, 5, 9)
@@ -62,7 +64,9 @@ class ModelFile:
             self.proto = self._parse(self._data)
         elif isinstance(source, str | os.PathLike):
             self._path, self.name = Path(source), os.fspath(source)
-            self.proto = self._parse(self._open(self._path))
+            self._data = self._open(self._path)
+            self.proto = self._parse(self._data)
+            release_pages(self._data)
         else:
             kind = type(source).__name__
             raise InputError(
@@ -97,7 +101,9 @@ class ModelFile:
                 packed.raw_data = stored.tobytes()
                 return onnx.numpy_helper.to_array(packed)
             array = stored.view(dtype).reshape(tuple(tensor.dims))
-            return _normalized(array if array.flags.aligned else array.copy())
+            return _normalized(
+                array if array.flags.aligned or length > _NEVER_COPIED else array.copy()
+            )
         except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"{what} is damaged ({error}). Export the model again.") from error
 
@@ -108,8 +114,7 @@ class ModelFile:
                 if stat.S_ISREG(status.st_mode) and status.st_size:
                     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
                 # A pipe can be read only once, and a device may never end.
-                self._data = memoryview(file.read() if stat.S_ISFIFO(status.st_mode) else b"")
-                return self._data
+                return memoryview(file.read() if stat.S_ISFIFO(status.st_mode) else b"")
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise ModelError(f"cannot read {self.name}: {cause}. Check the path.") from error
@@ -148,12 +153,8 @@ class ModelFile:
             return None
         if span[1] != length:
             raise ValueError(f"it has {span[1]} bytes where its shape needs {length}")
-        if self._data or self._path is None:
-            return np.frombuffer(self._data, np.uint8, length, span[0])
-        try:
-            return np.fromfile(self._path, np.uint8, length, offset=span[0])
-        except OSError as error:
-            raise ModelError(f"cannot read {self.name}: {error.strerror}") from error
+        stored = np.frombuffer(self._data, np.uint8, length, span[0])
+        return stored if length > _NEVER_COPIED else stored.copy()
 
     def _external(self, tensor: onnx.TensorProto, length: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}

@@ -3,11 +3,19 @@ import zlib
 import pytest
 from support.toy_stages import fused, kernels, random_toy, spelled, toy, toy_check
 
+from benchmarks.synthetic import deep_mlp
+from tenfuse.backends import backend_for
+from tenfuse.base.options import Options
 from tenfuse.expr import Op
+from tenfuse.frontends.onnx import import_onnx
+from tenfuse.fusion.check import Check
 from tenfuse.fusion.partition import Partition
 from tenfuse.fusion.recombine import recombine
+from tenfuse.fusion.search import search
 from tenfuse.fusion.subgroups import list_groups
 from tenfuse.ir.stages import Reduce
+from tenfuse.pipeline import to_stages
+from tenfuse.system.target import host_target
 
 SUM = Reduce(Op.ADD, ())
 
@@ -85,3 +93,28 @@ def test_the_questions_to_the_scheduler_grow_linearly():
 @pytest.mark.parametrize("policy", ["none", "greedy", "search", "exact"])
 def test_a_program_with_no_stage_has_no_kernel(policy):
     assert kernels(toy(""), policy) == []
+
+
+def test_a_large_program_keeps_its_chains():
+    layer = "Q{n}:{x} S{n}:Q{n} X{n}:S{n} E{n}:S{n},X{n} Z{n}:E{n} D{n}:E{n},Z{n} O{n}:D{n} "
+    text = "".join(layer.format(n=n, x=f"O{n - 1}" if n else 0) for n in range(10))
+    program = toy(text, kinds={f"{name}{n}": SUM for name in "QXZO" for n in range(10)})
+
+    def within_a_layer(names):
+        return len(set(filter(str.isdigit, names))) == 1
+
+    hasty, thorough = (toy_check(program, within_a_layer) for _ in range(2))
+    plan = search(hasty).ordered()
+    assert hasty.fault(plan) is None and len(plan) == 10
+    assert hasty.seconds(plan) == thorough.seconds(search(thorough, thorough=True).ordered())
+
+
+def test_repeated_layers_are_planned_once_and_in_short_runs():
+    def planned(layers):
+        backend = backend_for(host_target(), Options(threads=2))
+        program = to_stages(import_onnx(deep_mlp(layers)), backend)
+        check = Check(program, backend.scheduler(program), None)
+        assert len(search(check).ordered()) <= layers // 6
+        return len(check.scheduler._answers)
+
+    assert planned(96) < 2 * planned(24)

@@ -19,6 +19,8 @@ ALIGNMENT = 64
 
 
 class DType(Enum):
+    __hash__ = object.__hash__  # far quicker than that of Enum
+
     BOOL = "b8"
     INT8 = "i8"
     INT16 = "i16"

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 from tenfuse.expr.node import Node, Text, remembered
 
 _PROOF_DEPTH = 14

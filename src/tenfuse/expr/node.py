@@ -16,11 +16,12 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 
 _LONGEST_TEXT = 400
 
 _living: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+_references: dict[Any, Any] = _living.data  # type: ignore[attr-defined]  # read without a call
 # Its `setdefault` is not atomic, and two compiles at once must not each get a node of their own.
 _adding = threading.RLock()
 
@@ -82,7 +83,7 @@ def short_lived_objects() -> Iterator[None]:
 class _Interned(type):
     def __call__(cls, *fields: object) -> Any:
         key = (cls, *fields)
-        if (node := _living.get(key)) is not None:
+        if (reference := _references.get(key)) and (node := reference()) is not None:
             return node
         with _adding:
             return _living.setdefault(key, super().__call__(*fields))

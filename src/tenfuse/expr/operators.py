@@ -15,6 +15,8 @@ from tenfuse.base.dtypes import Array, DType, Scalar
 
 
 class Op(Enum):
+    __hash__ = object.__hash__  # far quicker than that of Enum
+
     # Any number.
     NEG = "neg"
     ABS = "abs"

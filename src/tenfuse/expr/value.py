@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType, Scalar
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 from tenfuse.expr.derived import given
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
 from tenfuse.expr.node import Node, Text, rewrite, walk

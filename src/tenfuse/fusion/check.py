@@ -53,6 +53,9 @@ class Check:
             total += verdict
         return total
 
+    def has_priced(self, group: Group) -> bool:
+        return group in self._verdicts
+
     def passed(self) -> list[tuple[Group, float]]:
         """Every group that has passed so far, with its seconds."""
         return [(g, v) for g, v in self._verdicts.items() if not isinstance(v, Refusal)]

@@ -38,7 +38,7 @@ def solve_exactly(check: Check, time_limit: float = TIME_LIMIT) -> tuple[Partiti
     """The best plan found, and whether it is proved to be the best that there is."""
     _new_solver()  # A missing solver is reported before any time is spent.
     deadline = time.monotonic() + time_limit
-    plan = line_up(check.flow, search(check).ordered(), sides_first=True)
+    plan = line_up(check.flow, search(check, thorough=True).ordered(), sides_first=True)
     candidates = list_groups(check, frozenset(range(check.flow.size)), WHOLE_STAGES)
     if candidates is not None:
         plan, proven = _solve(check, plan, candidates, deadline)

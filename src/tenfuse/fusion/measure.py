@@ -36,7 +36,7 @@ NOISE = 0.02
 
 
 def measure(check: Check, timer: Timer, budget: float = BUDGET) -> Partition:
-    plan = search(check).ordered()
+    plan = search(check, thorough=True).ordered()
     entry = _cache_entry(check, plan)
     if (cached := _recall(check, entry)) is not None:
         return Partition(check.flow, cached)

@@ -8,16 +8,22 @@ where every merge on the way to it is slower or refused.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.partition import Dataflow, Group, edges_among
 from tenfuse.ir.stages import Map
+from tenfuse.ir.weights import weight_of
 
 # A run is given up when it has grown by this much since it was last the best way to its end.
 # Attention is good again after three reductions.
 PATIENCE_REDUCTIONS = 4
 PATIENCE_STAGES = 24
+# In haste, a run with weights is given up once it lags by this share of its time: tiles that do
+# not suit the weights never will. Nor does it take more than so many, as each makes it dearer.
+MOST_LAG = 0.03
+MOST_WEIGHTS = 8
 
 
 def line_up(flow: Dataflow, groups: list[Group], *, sides_first: bool) -> list[Group]:
@@ -54,6 +60,15 @@ class _Run:
     pieces: dict[Group, set[str]] = field(default_factory=dict)
     idle_stages: int = 0
     idle_reductions: int = 0
+    weights: int = 0
+    lag: float = 0
+
+    def goes_on(self, weights: int) -> bool:
+        """To a group with so many products by weights."""
+        if self.idle_stages >= PATIENCE_STAGES or self.idle_reductions >= PATIENCE_REDUCTIONS:
+            return False
+        total = self.weights + weights
+        return not total or (total <= MOST_WEIGHTS and self.lag <= MOST_LAG)
 
     def extend(self, group: Group, touched: set[str]) -> Group:
         """Add a group, and return the piece that it has become part of."""
@@ -63,7 +78,7 @@ class _Run:
         return group
 
 
-def cheapest_runs(check: Check, line: list[Group]) -> list[Group]:
+def cheapest_runs(check: Check, line: list[Group], *, hasty: bool = False) -> list[Group]:
     """The best cut of `line`, in order. Parts of a run that share no tensor stay apart."""
     stages = check.program.stages
     best: list[tuple[float, int, list[Group]]] = [(0.0, 0, [])]
@@ -71,24 +86,24 @@ def cheapest_runs(check: Check, line: list[Group]) -> list[Group]:
     for number, group in enumerate(line):
         reductions = sum(not isinstance(stages[stage].kind, Map) for stage in group)
         touched = check.flow.touched(group)
-        runs.append(_Run(number))
+        weights = sum(bool(weight_of(stages[x], check.program)) for x in group) if hasty else 0
+        runs = [*(run for run in runs if run.goes_on(weights)), _Run(number)]
         options = []
         for run in runs:
             run.idle_stages += len(group)
             run.idle_reductions += reductions
+            run.weights += weights
             if check.plain_refusal(run.extend(group, touched)):
                 run.idle_stages = PATIENCE_STAGES
             else:
                 options.append((best[run.start][0] + check.seconds(run.pieces), run))
         seconds, winner = min(options, key=lambda option: option[0])
         best.append((seconds, winner.start, list(winner.pieces)))
+        for total, run in options:
+            own = total - best[run.start][0]
+            run.lag = 1 if math.isinf(total) else (total - seconds) / (own or 1)
         for run in (winner, runs[-1]):
-            run.idle_stages = run.idle_reductions = 0
-        runs = [
-            run
-            for run in runs
-            if run.idle_stages < PATIENCE_STAGES and run.idle_reductions < PATIENCE_REDUCTIONS
-        ]
+            run.idle_stages = run.idle_reductions = run.lag = 0
 
     groups: list[Group] = []
     end = len(line)

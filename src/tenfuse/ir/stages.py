@@ -10,10 +10,10 @@ given, are read with one flat index. No axis has the extent 1.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tenfuse.base.dtypes import Array, DType
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property, replace
 from tenfuse.expr import (
     ONE,
     ZERO,

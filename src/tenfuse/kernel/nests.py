@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 from tenfuse.expr import Op, Var, walk
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, call

@@ -6,9 +6,10 @@ t3[i, j] = exp(t2[j, i])   ->   reads t2 at the address 8*j + i, is stored at 4*
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 from tenfuse.expr import ONE, ZERO, rewrite, walk
 from tenfuse.expr.value import FromIndex, InRange, Load, Value
 from tenfuse.ir.stages import Home, Scatter, Stage, Stages, indices
@@ -42,12 +43,18 @@ class Outline:
         numbers = {name: str(number) for number, name in enumerate(self.tensors)}
 
         def anonymous(node: Any) -> Any:
-            if isinstance(node, InRange):
-                return InRange(node.operand, node.extent, self.faults.index(node.source))
             if isinstance(node, Load):
                 return Load(node.dtype, numbers.get(node.buffer, ""), node.index, node.guard)
             return None
 
+        @cache
+        def renumbered(node: Any) -> Any:
+            children = tuple(map(renumbered, node.children))
+            if isinstance(node, InRange):
+                return InRange(children[0], children[1], self.faults.index(node.source))
+            return node if children == node.children else node.rebuild(*children)
+
+        stage = stage.transform(renumbered) if self.faults else stage
         stage = stage.transform(lambda value: rewrite(value, anonymous))
         layouts = tuple((home.offset, home.strides) for home in (self.home, *self.homes.values()))
         constants = tuple(name in self._program.constants for name in self.tensors)

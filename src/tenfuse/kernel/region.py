@@ -9,11 +9,11 @@ address. A task's tensor and a weight have one index for each axis, as their lay
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.base.dtypes import DType
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property, replace
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product, total
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load

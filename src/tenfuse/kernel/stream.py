@@ -18,10 +18,11 @@ is NaN exactly where sum(e) is, for such exponentials e.
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from tenfuse.base.records import replace
 from tenfuse.expr import ONE, Index, Op, Var, less
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Const, Load, Value, call, const, where

@@ -14,7 +14,7 @@ from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.split_stream import MOST_PARTS, Split
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.base.lazy import cached_property
+from tenfuse.base.records import cached_property
 from tenfuse.expr import ONE, Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load

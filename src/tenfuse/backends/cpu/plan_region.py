@@ -9,14 +9,14 @@ then works down whole vectors, and only the small operands are transposed.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from tenfuse.backends.cpu.cost import Machine, cost, shortage
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.split_stream import is_worth_splitting, split_stream
-from tenfuse.backends.cpu.tiling import choose_tiles, scratch_bytes
+from tenfuse.backends.cpu.tiling import LEAST_BLOCK, choose_tiles, scratch_bytes
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.backends.cpu.vectorize import NoMicrokernel, Vectorizer
 from tenfuse.expr import Var
@@ -56,7 +56,7 @@ def _preference(choice: Choice) -> float:
 def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> Choice | Refusal:
     refusals, choices = list[ScratchTooLarge](), list[Choice]()
     for copies in (True, False):
-        for draft in _drafts(region, sizes, setting.target, copies):
+        for draft in _drafts(region, sizes, setting.target, copies, lambda: bool(choices)):
             lengths = draft.lengths
             plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
             if isinstance(plan, ScratchTooLarge):
@@ -97,7 +97,13 @@ def _growth_risk(choice: Choice) -> float:
     return 1 + 0.25 * (sizes**2 if choice.cost.tiles < _MANY_TILES else min(sizes, 1))
 
 
-def _drafts(region: Region, sizes: Mapping[Var, int], target: Cpu, copies: bool) -> Iterator[Plan]:
+def _drafts(
+    region: Region,
+    sizes: Mapping[Var, int],
+    target: Cpu,
+    copies: bool,
+    one_fits: Callable[[], bool],
+) -> Iterator[Plan]:
     lengths = region.lengths_at(sizes)
     products = [task for task in region.tasks if task.factors]
     forced: list[Var | None] = [None]
@@ -117,6 +123,8 @@ def _drafts(region: Region, sizes: Mapping[Var, int], target: Cpu, copies: bool)
     )
     streamed = streamings(region, stored.union(deep) if copies else stored)
     for sections in (Sections(region.tasks), *streamed):
+        if sections.axis and (extent(sections.axis).value or _DEEP) <= LEAST_BLOCK and one_fits():
+            continue  # one block would take all of the axis
         nests, kept = _nests(sections, not products) if sections.axis else plain
         for lane in forced:
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies, sections.axis)

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tenfuse.backends.cpu.plan import OWN_ROWS, Cut, Plan
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
+from tenfuse.base.records import replace
 from tenfuse.expr import Var
 from tenfuse.ir.stages import extent
 from tenfuse.kernel.refusals import ScratchTooLarge
@@ -20,7 +20,7 @@ from tenfuse.memory.plan_memory import scratch_height
 
 _WORTHWHILE_CYCLES = 4000
 _MOST_ROWS = 256
-_BLOCK_RANGE = 64, 1024
+LEAST_BLOCK, _MOST_BLOCK = 64, 1024
 # With less, a matrix unit spends its time on storing totals.
 _TILED_BLOCK = 256
 # A nest with less of the time than this has no say in the shape of a tile.
@@ -157,12 +157,12 @@ class _Tiling:
         sizes = plan.scratch(lambda x: self.cuts[x].capacity if x in self.cuts else self.lengths[x])
         largest = max((sizes[n] for n, x in plan.layouts.items() if axis in x.axes), default=1)
         wanted = start.capacity * plan.target.l1_bytes / largest
-        wanted = min(max(wanted, _BLOCK_RANGE[0]), _BLOCK_RANGE[1])
+        wanted = min(max(wanted, LEAST_BLOCK), _MOST_BLOCK)
         if any(x.routine and x.routine.row_granule > 1 for x in plan.loop):
             wanted = max(wanted, _TILED_BLOCK)
         masks = [*plan.sections.bounds, *(x.body for x in plan.sections.probe[:1])]
         if any(plan.forced in mask.variables for mask in masks):  # small blocks follow a diagonal
-            wanted = _BLOCK_RANGE[0]
+            wanted = LEAST_BLOCK
         self._grow(axis, math.ceil(wanted / start.capacity), self.limit)
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from tenfuse.backends.cpu import cycles
@@ -19,6 +18,7 @@ from tenfuse.backends.cpu.cycles import Access, arithmetic_cycles
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import Placement, narrowed
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
+from tenfuse.base.records import replace
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, rewrite
 from tenfuse.expr.value import Load, call, cast, unconverted
 from tenfuse.ir.stages import Map, Reduce, Scan, Sort, extent

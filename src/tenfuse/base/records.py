@@ -1,13 +1,14 @@
-"""An attribute that is worked out when it is first read."""
+"""Quicker forms of two helpers from the standard library, for the records that planning makes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["cached_property"]
+__all__ = ["cached_property", "replace"]
 
 if TYPE_CHECKING:
+    from dataclasses import replace
     from functools import cached_property
 else:
 
@@ -22,3 +23,9 @@ else:
                 return self
             value = instance.__dict__[self.name] = self.compute(instance)
             return value
+
+    def replace(record: Any, /, **changes: Any) -> Any:
+        """For a dataclass with no `__post_init__`. A frozen one's `__init__` is slow."""
+        new, old = object.__new__(type(record)), record.__dict__
+        new.__dict__.update({name: old[name] for name in record.__dataclass_fields__}, **changes)
+        return new

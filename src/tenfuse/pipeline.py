@@ -54,6 +54,9 @@ def compile_graph(
     parts = [compile_part(part, backend) for part in flow.parts]
     flow = run(plan_flow, flow, options.memory)
     linked = Linked.of(flow, [part.loops for part in parts])
+    if not flow.is_straight:
+        for step in backend.flow_passes:
+            linked = run(step, linked, [part.program for part in parts])
     announce("build code")
     artifact, code = backend.build(linked)
     if flow.is_straight and not state:

@@ -9,7 +9,7 @@ The passes are those that only this kind needs, by the place in the pipeline whe
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenfuse.base.options import Options
 from tenfuse.host.artifacts import Code
@@ -30,6 +30,8 @@ class Backend(ABC):
     axis_passes: Sequence[Pass] = ()  # once axes are split for good
     stage_passes: Sequence[Pass] = ()  # just before fusion
     loop_passes: Sequence[Pass] = ()  # once memory is planned
+    # Where there is control flow. Each is also given the stages of every part.
+    flow_passes: Sequence[Callable[[Linked, Sequence[Stages]], Linked]] = ()
 
     @abstractmethod
     def scheduler(self, program: Stages) -> Scheduler: ...

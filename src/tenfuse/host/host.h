@@ -80,6 +80,17 @@ static __attribute__((unused)) int tf_place_values(tf_frame *frame, int number) 
   return 0;
 }
 
+/* Returns the step's scratch. */
+static inline char *tf_bind(const tf_frame *frame, int number, const tf_step *step, void **bound) {
+  for (int i = 0; i < step->buffer_count; i++) {
+    const tf_buffer buffer = buffers[step->first_buffer + i];
+    bound[i] = buffer.kind == TF_VALUE    ? frame->values[buffer.number]
+               : buffer.kind == TF_WEIGHT ? (void *)frame->call->weights[buffer.number]
+                                          : tf_block(frame, number, buffer.number);
+  }
+  return step->scratch_block < 0 ? 0 : tf_block(frame, number, step->scratch_block);
+}
+
 static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
   const tf_layout *part = layouts + number;
   tf_call *call = frame->call;
@@ -88,13 +99,7 @@ static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
   TF_TRY(tf_fits(frame, frame->planned[number].height));
   for (int i = 0; i < part->listed_count; i++) frame->sizes[i] = frame->symbols[listed[part->first_listed + i]];
   for (const tf_step *step = steps + part->first_step, *end = step + part->step_count; step < end; step++) {
-    for (int i = 0; i < step->buffer_count; i++) {
-      const tf_buffer buffer = buffers[step->first_buffer + i];
-      frame->bound[i] = buffer.kind == TF_VALUE    ? frame->values[buffer.number]
-                        : buffer.kind == TF_WEIGHT ? (void *)call->weights[buffer.number]
-                                                   : tf_block(frame, number, buffer.number);
-    }
-    char *scratch = step->scratch_block < 0 ? 0 : tf_block(frame, number, step->scratch_block);
+    char *scratch = tf_bind(frame, number, step, frame->bound);
     for (int64_t i = 0; i < call->threads + TF_COUNTERS; i++) keys[i] = -1;
     const tf_launch launch = {call, frame->sizes, frame->bound, scratch, faults + step->first_fault, keys};
     call->detail[0] = step - steps + 1;
@@ -104,10 +109,14 @@ static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
   return 0;
 }
 
-static __attribute__((unused)) void tf_idle(const void *arguments, int64_t begin, int64_t end,
-                                            int64_t thread) {}
-
-/* Lets the caller interrupt a loop even if its iterations launch nothing. */
-static inline __attribute__((unused)) int tf_poll(tf_call *call, int64_t iteration) {
-  return ~iteration & 0xffff ? 0 : call->parallel_for(call, tf_idle, 0, 0);
+/* For an inline loop: where the part's launches will find their blocks and weights. */
+static __attribute__((unused)) int tf_bind_part(tf_frame *frame, int number, void **bound) {
+  const tf_layout *part = layouts + number;
+  TF_TRY(tf_plan(frame, number));
+  TF_TRY(tf_fits(frame, frame->planned[number].height));
+  for (int n = part->first_step; n < part->first_step + part->step_count; n++) {
+    void **own = bound + steps[n].first_buffer + n;
+    own[steps[n].buffer_count] = tf_bind(frame, number, steps + n, own);
+  }
+  return 0;
 }

@@ -10,6 +10,25 @@ typedef struct {
   int64_t *keys; /* for each thread, of what its scratch holds from its last tile. At first -1 */
 } tf_launch;
 
+/* What an inline loop is given. `bound` has the buffers of each launch in it, and then its scratch. */
+typedef struct {
+  tf_call *call;
+  const int64_t *symbols;
+  char *const *values;
+  void *const *bound;
+  const int32_t *faults;
+  int *status;
+} tf_loop;
+
+static __attribute__((unused)) void tf_idle(const void *arguments, int64_t begin, int64_t end,
+                                            int64_t thread) {}
+
+/* Lets the caller interrupt a loop even if its iterations launch nothing. */
+static inline __attribute__((unused)) int tf_poll(tf_call *call, int64_t *steps, int64_t more) {
+  if ((*steps += more) < 1 << 16) return 0;
+  return *steps = 0, call->parallel_for(call, tf_idle, 0, 0);
+}
+
 /* After the keys come counters, also -1 at first. Whether this is the last of `count` to arrive at one. */
 #define TF_COUNTERS 64
 #define tf_is_last(counter, count) \

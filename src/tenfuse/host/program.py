@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from typing import assert_never
 
-from tenfuse.expr import Index, Var, product, walk
-from tenfuse.host.tables import Tables, bind_symbols, function, roughly, table
+from tenfuse.expr import Index, Var, product
+from tenfuse.host.inline_loops import InlineLoop
+from tenfuse.host.tables import TOO_LARGE, Tables, bind_symbols, function, roughly, table
 from tenfuse.ir import flow as f
 from tenfuse.ir.control import LARGEST_SIZE
 from tenfuse.ir.loops import Loops
@@ -22,7 +23,6 @@ from tenfuse.ir.stages import input_buffer, output_buffer
 from tenfuse.kernel.printer import Printer
 from tenfuse.runtime.artifact import interface_header
 
-_TOO_LARGE = "the inputs' shapes call for a tensor of more bytes than any machine has"
 _NO_ROOM = "the sizes that the model has computed need a workspace of \0 bytes or more"
 
 
@@ -35,6 +35,7 @@ class HostProgram:
         self.faults, self.signature = self.tables.faults, flow.signature
         self.numbers = {x.var: number for number, x in enumerate(flow.signature.symbols)}
         self._functions: list[str] = []
+        self._linked, self._is_inside, self.inline_loops = linked, False, list[InlineLoop]()
         segments = list(f.segments(flow.main))
         # What has a memory plan: the parts, and then the segments that hold values.
         holding = [x for x in segments if x.plan]
@@ -52,13 +53,14 @@ class HostProgram:
             or any(isinstance(x, f.Repeat) and x.start for x in steps)
         )
         self.open_outputs = flow.open_outputs if open_ended else None
+        self._first_steps: list[int] = []
         head, rows = self._layouts(holders, runs)
         main = self._routine(flow.main)
         text = [
             interface_header(),
             *map(header, ("base.h", "launch.h", "tables.h")),
             *head,
-            f"enum {{ TF_TOO_LARGE = {self.tables.fault(_TOO_LARGE)}, "
+            f"enum {{ TF_TOO_LARGE = {self.tables.fault(TOO_LARGE)}, "
             f"TF_NO_ROOM = {self.tables.fault(_NO_ROOM)} }};",
             table("tf_layout", "layouts", rows),
             header("host.h"),
@@ -74,7 +76,7 @@ class HostProgram:
         """The tables and functions that the `tf_layout`s refer to, and the rows of those."""
         lines, rows, listed, offsets, most_sizes = [], [], list[int](), 0, 0
         for number, each in enumerate(holders):
-            first_step = len(self.tables.steps)
+            self._first_steps.append(first_step := len(self.tables.steps))
             if isinstance(each, Loops):
                 ports = {input_buffer(n): value for n, value in enumerate(runs[number].inputs)}
                 ports |= {output_buffer(n): value for n, value in enumerate(runs[number].outputs)}
@@ -150,15 +152,7 @@ class HostProgram:
 
     def _checks(self, checks: Sequence[Check]) -> list[str]:
         printer = self._printer(size for check in checks for size in (check.test, *check.details))
-        seen: set[object] = set()
-        for check in checks:
-            # Computed sizes can be of any size, so that a product could wrap and pass the check.
-            for part in walk(check.test):
-                if isinstance(part, Index) and part not in seen and _may_wrap(part):
-                    seen.add(part)
-                    size = roughly(printer, part, magnitude=True)
-                    printer.line(f"if ({size} > 0x1p62) return TF_TOO_LARGE;")
-            self.tables.check(printer, check)
+        self.tables.checks(printer, checks)
         return function("", printer) if checks else []
 
     def _step(self, step: f.Step) -> tuple[list[str], str]:
@@ -176,8 +170,8 @@ class HostProgram:
                 return _block("", [*lines, *self._outdate(symbols)]), "0"
             case f.Choose():
                 return self._choose(step)
-            case f.Repeat():
-                return self._repeat(step)
+            case f.Repeat(inline=inline):
+                return self._inline(step) if inline and not self._is_inside else self._repeat(step)
             case _:
                 assert_never(step)
 
@@ -207,13 +201,45 @@ class HostProgram:
         lines += [] if f.defined(step) else ["frame->top = mark;"]
         return _block("", lines), "tf_imax(need{}(frame), need{}(frame))".format(*numbers)
 
+    def _inline(self, step: f.Repeat) -> tuple[list[str], str]:
+        """It has the addresses, and so the need, that it would have as a loop of launches."""
+        self._is_inside = True
+        need, self._is_inside = self._repeat(step)[1], False
+        loop = InlineLoop(f"loop{len(self.inline_loops)}", step, self._linked, self.tables)
+        self.inline_loops.append(loop)
+        runs = (x for each in f.segments(step.body) for x in each.steps if isinstance(x, f.Run))
+        first = next((self._first_steps[x.part] for x in runs), 0)
+        lines = [
+            f"TF_SHARED void {loop.name}(const void *, int64_t, int64_t, int64_t);",
+            f"void *bound[{self.tables.bound + 1}];",
+            "int outcome = 0, runs;",
+            *self._using([step.count], "runs = ({}) > 0;".format),
+            *_block("if (runs)", self._placing(step)),
+            "const tf_loop loop = {call, frame->symbols, values, bound, faults, &outcome};",
+            f"call->detail[0] = {first + 1};",
+            f"TF_TRY(call->parallel_for(call, {loop.name}, &loop, 1));",
+            "TF_TRY(outcome);",
+        ]
+        return _block("", lines), need
+
+    def _placing(self, step: f.Step) -> list[str]:
+        """Finds the addresses of all that the step will use, and runs nothing."""
+        if isinstance(step, f.Run):
+            return [f"TF_TRY(tf_bind_part(frame, {step.part}, bound));"]
+        lines = ["const i64 mark = frame->top;"]
+        for segment in f.routines(step)[0]:
+            if segment.plan:
+                lines.append(f"TF_TRY(tf_place_values(frame, {self._layout_of[id(segment)]}));")
+            lines += [line for inner in segment.steps for line in self._placing(inner)]
+        return _block("", [*lines, "frame->top = mark;"])
+
     def _repeat(self, step: f.Repeat) -> tuple[list[str], str]:
         number, carried = self._routine(step.body), step.carried
-        before = [f"i64 count, i = 0, mark = frame->top, row[{len(step.rows) + 1}];"]
+        before = [f"i64 count, i = 0, steps = 0, mark = frame->top, row[{len(step.rows) + 1}];"]
         before += self._using([step.count], "count = {};".format)
         before += [f"values[{x.current}] = values[{x.initial}];" for x in carried]
         before += self._assign(step.start)
-        body = ["TF_TRY(tf_poll(call, i));"]
+        body = ["TF_TRY(tf_poll(call, &steps, 1));"]
         if step.conditional:
             body += ["char holds;", _read("holds", carried[0].current), "if (!holds) break;"]
         body.append(f"frame->symbols[{self.numbers[step.iteration]}] = i;")
@@ -320,10 +346,3 @@ def _block(head: str, lines: Sequence[str]) -> list[str]:
 
 def _variables(sizes: Iterable[Index]) -> frozenset[Var]:
     return frozenset[Var]().union(*(size.variables for size in sizes))
-
-
-def _may_wrap(size: Index) -> bool:
-    return any(
-        sum(not atom.is_test for atom in atoms) + (abs(factor) > 1 << 12) > 1
-        for atoms, factor in size.terms
-    )

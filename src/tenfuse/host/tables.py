@@ -18,6 +18,8 @@ from tenfuse.ir.signature import Check, Signature
 from tenfuse.kernel.printer import Printer
 from tenfuse.runtime.artifact import Fault
 
+TOO_LARGE = "the inputs' shapes call for a tensor of more bytes than any machine has"
+
 
 @dataclass(frozen=True)
 class Plans:
@@ -35,6 +37,8 @@ class Tables:
         self.faults: list[Fault] = []
         self.steps: list[str] = []
         self.most_buffers, self._weights = 1, 0
+        # For each launch by its id: its place in a `tf_loop`'s `bound`, and that of its faults.
+        self.starts: dict[int, tuple[int, int]] = {}
         self._lines: list[str] = []
         self._buffers: list[str] = []
         self._range_faults: list[int] = []
@@ -54,6 +58,22 @@ class Tables:
                 f"return tf_fail(call, {fault}, {details}), {fault};"
             )
 
+    def checks(self, printer: Printer, checks: Sequence[Check]) -> None:
+        """Computed sizes can be of any size, so that a product could wrap and pass a check."""
+        seen: set[object] = set()
+        for check in checks:
+            for part in expr.walk(check.test):
+                if isinstance(part, Index) and part not in seen and _may_wrap(part):
+                    seen.add(part)
+                    size = roughly(printer, part, magnitude=True)
+                    printer.line(f"if ({size} > 0x1p62) return {self.fault(TOO_LARGE)};")
+            self.check(printer, check)
+
+    @property
+    def bound(self) -> int:
+        """How many buffers and blocks of scratch the launches so far have."""
+        return len(self._buffers) + len(self.steps)
+
     def add_launches(self, loops: Loops, ports: Mapping[str, int]) -> None:
         """`ports` has the value that each input and output is."""
         blocks = {block.name: number for number, block in enumerate(loops.blocks)}
@@ -63,6 +83,7 @@ class Tables:
         self._weights += len(loops.weights)
         for launch in loops.launches:
             name, scratch = launch.kernel.name, blocks[launch.scratch] if launch.scratch else -1
+            self.starts[id(launch)] = self.bound, len(self._range_faults)
             self.steps.append(
                 f"{{{name}, {name}_tiles, {len(self._buffers)}, {len(launch.buffers)}, "
                 f"{scratch}, {len(self._range_faults)}}}"
@@ -124,6 +145,13 @@ def bind_symbols(printer: Printer, signature: Signature) -> list[Check]:
         message = f"axis {axis} of the input {port.name!r} is \0, but must be \1{reason}"
         checks.append(Check(expr.equal(given, dim), message, (given, dim), bool(dim.variable)))
     return checks
+
+
+def _may_wrap(size: Index) -> bool:
+    return any(
+        sum(not atom.is_test for atom in atoms) + (abs(factor) > 1 << 12) > 1
+        for atoms, factor in size.terms
+    )
 
 
 def _out_of_range(signature: Signature, source: int) -> str:

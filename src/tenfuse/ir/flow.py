@@ -80,6 +80,8 @@ class Repeat:
 
     Where their sizes change, symbols are assigned at the `start`, after `each` iteration and at the
     `end`. The body then finds room for them itself, and `copy` moves them out of its way.
+
+    An `inline` loop is one C function with its kernels. What is updated in place is not `carried`.
     """
 
     body: Routine
@@ -93,6 +95,7 @@ class Repeat:
     each: Assignments
     end: Assignments
     source: int | None
+    inline: bool = False
 
 
 Step = Run | Read | Choose | Repeat
@@ -173,6 +176,13 @@ class Linked:
             launches = tuple(replace(x, kernel=kernels[x.kernel]) for x in part.launches)
             renamed.append(replace(part, launches=launches))
         return Linked(flow, tuple(renamed))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, (*self.flow.main, *self.parts)))
+
+    def verify(self) -> None:
+        for part in self.parts:
+            part.verify()
 
     @property
     def signature(self) -> Signature:

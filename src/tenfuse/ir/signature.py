@@ -80,6 +80,7 @@ class Signature:
     draws: bool = False
     state: StateLayout | None = None
     state_sizes: tuple[Index, ...] = ()
+    in_place: tuple[tuple[int, int], ...] = ()  # an input and an output that are the same memory
 
     @property
     def fed(self) -> tuple[Port, ...]:

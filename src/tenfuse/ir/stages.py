@@ -60,6 +60,7 @@ class Scatter:
     axes: tuple[Var, ...]
     place: Load
     update: Value
+    fills: bool = True  # False if the tensor holds the body's values already
 
 
 @dataclass(frozen=True)
@@ -231,7 +232,8 @@ class Stages:
 
     def iterations(self, stage: Stage, sizes: Mapping[Var, int] | None = None) -> int:
         """How often the stage's body is evaluated at these sizes, by default the typical ones."""
-        axes = (*stage.axes, *stage.inner_axes)
+        is_idle = isinstance(stage.kind, Scatter) and not stage.kind.fills
+        axes = (*(() if is_idle else stage.axes), *stage.inner_axes)
         return product(map(extent, axes)).evaluate(sizes or self.signature.typical)
 
     def home(self, stage: Stage) -> Home:

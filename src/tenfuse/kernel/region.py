@@ -159,10 +159,11 @@ class _Renaming:
             place = Load(stage.dtype, buffer, (self.visit(self.outline.place),), ONE)
         first = Task(name, axes, Map(), self.visit(stage.body), place)
         match kind:
-            case Scatter(place=target, update=update) if place:
+            case Scatter(place=target, update=update, fills=fills) if place:
                 address = self.visit(self.outline.home.address(target.index))
                 target = Load(stage.dtype, place.buffer, (address,), self.visit(target.guard))
-                return [first, Task(f"{name}_updates", (), kind, self.visit(update), target, inner)]
+                updates = Task(f"{name}_updates", (), kind, self.visit(update), target, inner)
+                return [first, updates] if fills else [updates]
             case Sort():
                 keys = replace(first, name=f"{name}_keys", place=None)
                 return [keys, Task(name, axes[:-1], kind, keys.own, place, axes[-1:])]

@@ -19,6 +19,7 @@ from tenfuse.ir import control, flow
 from tenfuse.ir import graph as g
 from tenfuse.ir.memory import Block
 from tenfuse.ir.signature import Check, Port, Signature
+from tenfuse.lower.updates_in_place import versions_of, views_of
 
 _TOO_LARGE = "a size that the model computes calls for more bytes than any machine has"
 
@@ -52,7 +53,9 @@ class _Program:
     def is_computed(self, *sizes: Index) -> bool:
         return any(not self._computed.isdisjoint(size.variables) for size in sizes)
 
-    def add_part(self, nodes: Sequence[g.Node], results: Sequence[g.Node]) -> int:
+    def add_part(
+        self, nodes: Sequence[g.Node], results: Sequence[g.Node], *in_place: tuple[int, int]
+    ) -> int:
         """A last input, empty and never read, has the symbols for dims: a part is a whole model."""
         used = {var for node in nodes for size in control.sizes_of(node) for var in size.variables}
         symbols = tuple(x for x in self.signature.symbols if x.var in used)
@@ -64,6 +67,7 @@ class _Program:
             symbols,
             (),
             self.signature.sources,
+            in_place=in_place,
         )
         self.parts.append(g.Graph(signature, tuple(nodes), tuple(results)))
         return len(self.parts) - 1
@@ -77,6 +81,7 @@ class _Splitter:
     """Makes the `routine` that writes a graph's results to `targets`, given by position.
 
     It finds room for the targets that are not `placed`. Phase k is the nodes before cut k.
+    `versions` are the nodes that take turns in one value. A scatter there has a phase to itself.
     """
 
     def __init__(
@@ -86,20 +91,31 @@ class _Splitter:
         inputs: Sequence[int],
         targets: Mapping[int, int],
         placed: set[int],
+        versions: Mapping[g.Node, int] | None = None,
     ) -> None:
         self.program, self.inputs = program, inputs
         self.nodes = g.needed(graph.nodes, tuple(graph.results[n] for n in targets))
-        self.free = control.free_nodes(self.nodes)
-        self.cuts = [node for node in self.nodes if isinstance(node.primitive, g.Control)]
-        counts = itertools.accumulate(isinstance(x.primitive, g.Control) for x in self.nodes)
-        self.phase = dict(zip(self.nodes, counts, strict=True))
+        self.values: dict[g.Node, int] = dict(versions or {})
+        self.free = control.free_nodes(self.nodes) - views_of(self.values, self.nodes)
+        self.cuts: list[g.Node | None] = []
+        self.phase: dict[g.Node, int] = {}
+        updates = [x for x in self.values if isinstance(x.primitive, g.Scatter)]
+        for node in self.nodes:
+            self.cuts += (
+                [node] if isinstance(node.primitive, g.Control) else [None] * (node in updates)
+            )
+            self.phase[node] = len(self.cuts)
+            self.cuts += [None] * (node in updates)
         self.order = {node: position for position, node in enumerate(self.nodes)}
         self.exports: list[dict[int, g.Node]] = [{} for _ in range(len(self.cuts) + 1)]
-        self.values: dict[g.Node, int] = {}
+        for node in updates:
+            self.exports[self.phase[node]][self.values[node]] = node
+        self.updates = frozenset(updates)
         self.sizes: dict[int, Index] = {}
         for position, value in targets.items():
-            self._deliver(graph.results[position], value)
-        cuts = [self._cut(node, phase) for phase, node in enumerate(self.cuts)]
+            if (versions or {}).get(graph.results[position]) != value:
+                self._deliver(graph.results[position], value)
+        cuts = [node and self._cut(node, phase) for phase, node in enumerate(self.cuts)]
         # Last first, since a part asks earlier ones for what it reads.
         runs = [self._run(phase) for phase in reversed(range(len(self.exports)))][::-1]
         steps: list[tuple[flow.Step, Sequence[int]]] = []
@@ -122,7 +138,7 @@ class _Splitter:
         if isinstance(cut, g.Control) and not cut.defines and node not in self.values:
             self.values[node], self.sizes[value] = value, _bytes(node.dtype, node.shape)
         else:
-            self._export(node, self.phase[node], value)
+            self._export(node, self.phase[node] + (node in self.updates), value)
 
     def _export(self, node: g.Node, phase: int, value: int | None = None) -> int:
         value = next(self.program.values) if value is None else value
@@ -140,9 +156,10 @@ class _Splitter:
             return self.values[node]
         return self._export(node, phase if node in self.free else self.phase[node])
 
-    def _readable(self, node: g.Node, phase: int) -> int:
-        """In the workspace, since the host cannot read a caller's memory on every device."""
-        value = next(self.program.values)
+    def _private(self, node: g.Node, phase: int, value: int | None = None) -> int:
+        """A copy that no other step reads: for a loop to update, or for the host to read, which
+        cannot reach a caller's memory on every device."""
+        value = next(self.program.values) if value is None else value
         self.exports[phase][value], self.sizes[value] = node, _bytes(node.dtype, node.shape)
         return value
 
@@ -168,23 +185,20 @@ class _Splitter:
                 inputs.append(self._value(node, phase))
             else:
                 new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
-        part = self.program.add_part(list(new.values()), [new[x] for x in exports.values()])
+        same = ((inputs.index(x), n) for n, x in enumerate(exports) if x in inputs)
+        part = self.program.add_part(list(new.values()), [new[x] for x in exports.values()], *same)
         return flow.Run(part, tuple(inputs), tuple(exports))
 
     def _cut(self, node: g.Node, phase: int) -> tuple[flow.Step, Sequence[int]]:
         """The step, and the values of this routine that it touches."""
         primitive = node.primitive
         if isinstance(primitive, control.ReadSizes):
-            value = self._readable(node.operands[0], phase)
+            value = self._private(node.operands[0], phase)
             return flow.Read(value, primitive.symbols), [value]
         assert isinstance(primitive, control.Branch | control.Loop)
         reads = (
             primitive.conditional if isinstance(primitive, control.Loop) else primitive.test is None
         )
-        operands = [
-            self._readable(x, phase) if reads and not n else self._value(x, phase)
-            for n, x in enumerate(node.operands)
-        ]
         results = {}
         for result in self.nodes:
             if isinstance(result.primitive, g.Result) and result.operands[0] is node:
@@ -192,8 +206,20 @@ class _Splitter:
                     self.values[result] = next(self.program.values)
                 results[result.primitive.position] = self.values[result]
                 self.sizes[self.values[result]] = _bytes(result.dtype, result.shape)
+        versions: dict[int, list[g.Node]] = {}
         if isinstance(primitive, control.Loop):
-            loop = self._repeat(node, primitive, operands, results)
+            kept = _carried_in_use(primitive, set(results))
+            versions = {n: found for n in kept if (found := versions_of(primitive, n))}
+        operands = []
+        for n, x in enumerate(node.operands):
+            if n not in versions:
+                operands.append((self._private if reads and not n else self._value)(x, phase))
+            elif n in results and self.values.get(x) == results[n]:  # The loop around updates it.
+                operands.append(results[n])
+            else:
+                operands.append(self._private(x, phase, results.get(n)))
+        if isinstance(primitive, control.Loop):
+            loop = self._repeat(node, primitive, operands, results, versions)
             spares = [value for x in loop.carried for value in (x.result, x.spare)]
             return loop, [*operands, *results.values(), *spares]
         return self._choose(node, primitive, operands, results), [*operands, *results.values()]
@@ -213,11 +239,21 @@ class _Splitter:
         return flow.Choose(condition, arms, assignments, node.source)
 
     def _repeat(
-        self, node: g.Node, loop: control.Loop, operands: list[int], results: dict[int, int]
+        self,
+        node: g.Node,
+        loop: control.Loop,
+        operands: list[int],
+        results: dict[int, int],
+        versions: Mapping[int, Sequence[g.Node]],
     ) -> flow.Repeat:
         body, fresh = loop.body, self.program.values
-        ports, inputs, targets = body.signature.inputs, list(operands), dict[int, int]()
-        carried, rows, kept = [], [], _carried_in_use(loop, set(results))
+        ports, inputs, targets = (
+            body.signature.inputs,
+            list(operands),
+            {n: operands[n] for n in versions},
+        )
+        kept = [n for n in _carried_in_use(loop, set(results)) if n not in versions]
+        carried, rows = [], []
         for n in kept:
             inputs[n], targets[n] = next(fresh), next(fresh)
             homes = results[n] if n in results else next(fresh), next(fresh)
@@ -235,7 +271,8 @@ class _Splitter:
                 targets[n], size = next(fresh), _bytes(body.results[n].dtype, body.results[n].shape)
                 rows.append(flow.Row(results[n], targets[n], size, reverse))
         placed = {x for n, x in targets.items() if n >= loop.carried or not loop.varying}
-        routine = _Splitter(self.program, body, inputs, targets, placed).routine
+        values = {x: operands[n] for n, nodes in versions.items() for x in nodes}
+        routine = _Splitter(self.program, body, inputs, targets, placed, values).routine
         # Spelled as outside the body, whose checks do not hold after its last iteration.
         symbols = {(x.position, x.axis): x.symbol.index for x in loop.varying}
         outside = [

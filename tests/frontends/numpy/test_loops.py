@@ -1,7 +1,10 @@
 """`fori_loop`, `while_loop` and `scan`: as Python loops, traced, and compiled."""
 
 import dataclasses
+import signal
+import threading
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,10 @@ from support.numpy_cases import assert_same
 
 import tenfuse
 from tenfuse import fori_loop, scan, while_loop
+from tenfuse.backends.cpu.backend import CpuBackend
 from tenfuse.frontends.numpy import unrolling
+from tenfuse.ir import flow
+from tenfuse.ir.loops import For, statements
 
 
 def ramp(*shape):
@@ -293,3 +299,65 @@ def test_a_long_python_loop_gets_a_warning_and_a_longer_one_is_refused(monkeypat
         monkeypatch.setattr(unrolling, "MOST_OPERATORS", 50)
         with pytest.raises(tenfuse.UnsupportedError, match=place):
             tenfuse.jit(unrolled)(ramp(3), 10**9)
+
+
+def built(function, *arguments, **options):
+    """The result of a call, and what the compiler made for it."""
+    made = []
+
+    def build(backend, linked, real=CpuBackend.build):
+        made.append(linked)
+        return real(backend, linked)
+
+    with mock.patch.object(CpuBackend, "build", build):
+        result = tenfuse.jit(function, **options)(*arguments)
+    assert_same(result, function(*arguments), 1e-4)
+    steps = (step for segment in flow.segments(made[0].flow.main) for step in segment.steps)
+    return made[0], [step for step in steps if isinstance(step, flow.Repeat)]
+
+
+def test_nested_loops_of_scalars_are_one_c_loop_that_writes_in_place():
+    linked, loops = built(nests, ramp(40, 90), 0)
+    assert [(loop.inline, loop.carried) for loop in loops] == [(True, ())] * 2
+    (run,) = (x for x in loops[1].body[0].steps if linked.parts[x.part].signature.in_place)
+    (kernel,) = linked.parts[run.part].kernels
+    assert not any(isinstance(x, For) for x in statements(kernel.body))
+
+
+def test_a_loop_over_independent_elements_runs_in_registers():
+    def function(x):
+        return fori_loop(3, 2500, lambda i, s: ((s[0] + s[1] * i) % 1009, s[0]), (x, x + 1))
+
+    linked, (loop,) = built(function, ramp(70, 45).astype(int))
+    assert loop.count.value == 3
+    assert any("in registers" in note for kernel in linked.kernels for note in kernel.notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mix", [np.flip, np.transpose, lambda s: np.roll(s, 1), lambda s: s[0]])
+def test_a_loop_whose_elements_meet_stays_outside_its_kernel(mix):
+    _, (loop,) = built(lambda x: fori_loop(0, 5, lambda _, s: s / 2 + mix(s), x), ramp(50, 50))
+    assert loop.count.value == 5
+
+
+@pytest.mark.slow
+def test_an_inline_loop_takes_large_arrays_and_fails_on_a_bad_index():
+    def function(x, places):
+        return scan(lambda s, at: (s / 2 + s[at], s.sum()), x, places)
+
+    compiled = tenfuse.jit(function, threads=2)
+    for size in (3, 300_000):
+        assert_same(compiled(ramp(size), np.arange(3)), function(ramp(size), np.arange(3)), 1e-4)
+    with pytest.raises(tenfuse.InputError, match="index 3 is out of range"):
+        compiled(ramp(3), np.arange(5))
+
+
+@pytest.mark.slow
+def test_an_endless_loop_can_be_interrupted():
+    halve = tenfuse.jit(lambda x: while_loop(lambda y: y >= 0, lambda y: y / 2, x))
+    halve(np.float64(-1))
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
+    with pytest.raises(KeyboardInterrupt):
+        halve(np.float64(1))
+    signal.signal(signal.SIGUSR1, before)

@@ -12,10 +12,13 @@ from tenfuse.backends.cpu.generate_c import generate_c
 from tenfuse.backends.cpu.microkernels import cost_of_rounded
 from tenfuse.backends.cpu.multiply_bytes import multiply_bytes
 from tenfuse.backends.cpu.scheduler import CpuScheduler
+from tenfuse.backends.cpu.sink_loops import sink_loops
+from tenfuse.backends.cpu.skip_fills import skip_fills
 from tenfuse.backends.cpu.spread_groups import spread_groups
 from tenfuse.backends.cpu.winograd import winograd
 from tenfuse.base.options import Options
 from tenfuse.host.artifacts import Code, make_artifact
+from tenfuse.host.inline_loops import inline_loops
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.stages import Stages
 from tenfuse.memory.independent_rows import find_slicing
@@ -27,6 +30,8 @@ from tenfuse.system.target import Cpu, default_threads, runnable_targets
 class CpuBackend(Backend):
     multiplies_quantized = True
     axis_passes = ((spread_groups,),)
+    stage_passes = ((skip_fills,),)
+    flow_passes = (sink_loops, inline_loops)
 
     def __init__(self, cpu: Cpu, options: Options) -> None:
         self.cpu, self.options, self.threads = cpu, options, options.threads or default_threads()

@@ -30,6 +30,9 @@ _READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t
 def generate_c(program: Linked, cpu: Cpu) -> Code:
     kernels = {x.name: print_kernel(x, own, cpu.lanes) for x, own in program.kernels.items()}
     host = HostProgram(program)
+    alone = {name: code.text for name, code in kernels.items()}
+    for loop in host.inline_loops:  # Each must share a file with its kernels.
+        kernels[loop.name] = _joined([kernels.pop(x.name) for x in loop.kernels], loop.text)
     count = sum(len(code.text) for code in kernels.values()) // _CHARACTERS_PER_FILE
     shares: list[list[KernelCode]] = [
         [] for _ in range(min(max(count + count % 2, 1), _MOST_FILES))
@@ -42,8 +45,18 @@ def generate_c(program: Linked, cpu: Cpu) -> Code:
         f"{name}.c": "\n".join([prelude(_ROUTINE_TYPES), text]) for name, text in routines.items()
     }
     sources["host.c"] = host.text + _READ
-    alone = {name: code.text for name, code in kernels.items()}
     return Code(sources, alone, tuple(host.faults), host.open_outputs)
+
+
+def _joined(kernels: Sequence[KernelCode], last: str) -> KernelCode:
+    return KernelCode(
+        "\n".join([*(code.text for code in kernels), last]),
+        frozenset(x for code in kernels for x in code.types),
+        frozenset(x for code in kernels for x in code.calls),
+        frozenset(x for code in kernels for x in code.sorted_types),
+        max((code.zero_bytes for code in kernels), default=0),
+        frozenset(x for code in kernels for x in code.declarations),
+    )
 
 
 def _file(kernels: Sequence[KernelCode]) -> str:

@@ -22,6 +22,7 @@ from tenfuse.frontends.composites.subscripts import coordinates, replace_slice
 from tenfuse.frontends.numpy.array import TracedArray, lift, result_type, weak_type, writable
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.selection import Selection
+from tenfuse.frontends.numpy.stencils import written_over
 from tenfuse.frontends.numpy.trace import Number, Trace, Traced, to_size
 from tenfuse.frontends.primitives import gather, scatter
 
@@ -256,8 +257,14 @@ def _part(x: TracedArray, axis: int, start: Index, length: Index, step: int) -> 
     start = ZERO if length is ZERO else start
 
     def write(base: Tensor, value: Tensor) -> Tensor:
-        if not base.builder.is_computed(start + length):
-            return replace_slice(base, axis, start, step, value)
+        if not (base.builder.is_computed(start) or base.builder.is_computed(length)):
+            spare = 4 * length - 3 * base.shape[axis]
+            known = step == 1 and not base.builder.is_computed(spare)
+            is_most = (
+                known and length is not base.shape[axis] and spare.evaluate(x._trace.values) > 0
+            )
+            fused = written_over(base, axis, start, value) if is_most else None
+            return replace_slice(base, axis, start, step, value) if fused is None else fused
         places = [views.positions(base.builder, value.shape, n) for n in range(base.rank)]
         places[axis] = places[axis] * step + start
         return scatter(base, places, value)

@@ -35,6 +35,16 @@ def test_the_furthest_reader_decides(function, expected):
     assert wanted(Program(function, (3, 900))) == expected
 
 
+def test_a_sort_of_keys_starts_at_its_first_reader():
+    def middle(x):
+        return views.slice_axis(gather(x, [argsort(x)]), 0, 440, 20)
+
+    program = Program(middle, (900,))
+    (sort,) = (x.kind for x in program.stages.stages if isinstance(x.kind, Sort))
+    assert (sort.keys, sort.first.value, sort.wanted.value) == (True, 440, 460)
+    program.check(normal(900), tolerance=0)
+
+
 def test_a_position_that_is_data_may_be_any():
     program = Program(lambda x, i: gather(argsort(x), [i]), (900,), (DType.INT64, (4,)))
     assert wanted(program) is None

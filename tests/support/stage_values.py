@@ -56,8 +56,8 @@ def _stage_value(stage, space):
             return apply(g.Reduce(combiner, tuple(range(len(stage.axes), terms.ndim))), terms)
         case s.Scan(combiner, axis, reverse):
             return apply(g.Scan(combiner, stage.axes.index(axis), reverse), space.value(stage.body))
-        case s.Sort(descending):
-            return apply(g.ArgSort(descending), space.value(stage.body))
+        case s.Sort(descending, keys=keys):
+            return apply(g.ArgSort(descending, keys), space.value(stage.body))
         case s.Scatter(combiner, axes, place, update):
             points, data = space.over(axes), space.value(stage.body)
             live = points.value(place.guard) != 0

@@ -171,6 +171,8 @@ def _evaluate(node: g.Node, operands: Sequence[Array], sizes: Mapping[Var, int])
                 ufunc = operators.function_of(combiner)
                 ufunc.at(result, tuple(operands[2:]), operands[1])
             return result
+        case g.ArgSort(keys=True):
+            return np.sort(x, kind="stable")
         case g.ArgSort(descending):
             x = x.astype(DType.of(x.dtype).arithmetic.numpy)
             if not descending:

@@ -169,9 +169,13 @@ class Scatter:
 
 @dataclass(frozen=True)
 class ArgSort:
-    """The int64 positions that sort the last axis. Stable, and NaN is the largest value."""
+    """The int64 positions that sort the last axis. Stable, and NaN is the largest value.
+
+    A back end may ask for the `keys` in that order instead.
+    """
 
     descending: bool
+    keys: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -218,7 +218,8 @@ class Phase:
 class SortRow:
     """Fills `count` int64 from `order` on with the positions that sort as many from `keys` on.
 
-    With `wanted`, all but that many first ones may hold anything.
+    With `wanted`, all but that many first ones may hold anything. With `first`, it fills in the
+    keys themselves, and those before that place may be anything too.
     """
 
     order: Load
@@ -226,6 +227,7 @@ class SortRow:
     count: Index
     descending: bool
     wanted: Index | None = None
+    first: Index | None = None
 
 
 @dataclass(frozen=True)

@@ -65,10 +65,15 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Sort:
-    """The positions that sort the body along the last axis. Only the first `wanted` are read."""
+    """The positions that sort the body along the last axis, or its `keys` in that order.
+
+    Only those from `first` up to `wanted` are read.
+    """
 
     descending: bool
     wanted: Index | None = None
+    keys: bool = False
+    first: Index = ZERO
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,9 @@ class Stage:
 
     @property
     def dtype(self) -> DType:
-        return DType.INT64 if isinstance(self.kind, Sort) else self.body.dtype
+        return (
+            DType.INT64 if isinstance(self.kind, Sort) and not self.kind.keys else self.body.dtype
+        )
 
     @cached_property
     def shape(self) -> Shape:

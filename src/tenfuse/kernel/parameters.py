@@ -9,6 +9,7 @@ from typing import Protocol
 
 from tenfuse.expr.value import Load
 from tenfuse.ir.loops import Parameter
+from tenfuse.ir.stages import Sort
 from tenfuse.kernel.nests import Nest
 
 
@@ -46,6 +47,9 @@ def parameters(plan: Nests) -> list[Parameter]:
 
 def overwritten(plan: Nests) -> frozenset[tuple[str, str]]:
     """A result may replace an operand that is read only where and before it is written."""
+    first = plan.nests[0].anchor if plan.nests else None
+    if first and isinstance(first.kind, Sort):  # It may come back to any of its keys.
+        return frozenset()
     by_buffer: dict[str, list[tuple[Load, int, bool]]] = {}
     for access in _accesses(plan):
         by_buffer.setdefault(access[0].buffer, []).append(access)

@@ -127,6 +127,10 @@ def build_region(
     return Region(tuple(tasks), tuple(dict.fromkeys(last)), whole, weights, frozenset(named))
 
 
+def _is_row(value: Value, axis: Var) -> bool:
+    return isinstance(value, Load) and value.guard is ONE and value.index[0].stride(axis) is ONE
+
+
 class _Renaming:
     """Carries one stage over into the region."""
 
@@ -164,6 +168,10 @@ class _Renaming:
                 target = Load(stage.dtype, place.buffer, (address,), self.visit(target.guard))
                 updates = Task(f"{name}_updates", (), kind, self.visit(update), target, inner)
                 return [first, updates] if fills else [updates]
+            case Sort(keys=True) if _is_row(
+                first.body, axes[-1]
+            ):  # Its first step is a copy anyway.
+                return [Task(name, axes[:-1], kind, first.body, place, axes[-1:])]
             case Sort():
                 keys = replace(first, name=f"{name}_keys", place=None)
                 return [keys, Task(name, axes[:-1], kind, keys.own, place, axes[-1:])]

@@ -200,11 +200,11 @@ class _Lowering:
                 target = Load(dtype, self._next_name(), kept, guard)
                 kind = s.Scatter(combiner, _variables(inner), target, operands[1].at(inner))
                 return None if ZERO in node.operands[1].shape else kind, operands[0].value
-            case g.ArgSort(descending):
-                if index[-1] is ZERO:
-                    return None, v.const(0, dtype)
+            case g.ArgSort(descending, gives_keys):
                 keys = operands[0].value
-                return s.Sort(descending), v.cast(keys, keys.dtype.arithmetic)
+                if index[-1] is ZERO:
+                    return None, keys if gives_keys else v.const(0, dtype)
+                return s.Sort(descending, None, gives_keys), v.cast(keys, keys.dtype.arithmetic)
             case g.Control() | g.Result() | g.Overwrite():
                 raise AssertionError("split_graph leaves only straight lines")
             case _:

@@ -1,4 +1,4 @@
-"""Note on each sort how many of its first positions are read, if that is provably not all.
+"""Note on each sort which of its positions are read, if that is provably not all.
 
     s[i] = sort of x[i];  y[j<5] = x[s[j]]   ->   s[i] = first 5 of the sort of x[i]
 
@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tenfuse.expr import Index, at_most, maximum, substitute, walk
-from tenfuse.expr.value import Load
+from tenfuse.expr import ZERO, Index, Var, at_most, maximum, minimum, substitute
+from tenfuse.expr.value import Lookup
 from tenfuse.ir.stages import Sort, Stage, Stages, extent
 
 
@@ -22,22 +22,30 @@ def _shortened(stage: Stage, program: Stages) -> Stage:
     # A tensor with a home is part of an output or a concatenation, which has readers of its own.
     if not isinstance(stage.kind, Sort) or stage.name in program.homes:
         return stage
-    ends = []
+    ranges = []
     for reader in (program.stages[number] for number in program.readers[stage.name]):
         for load in reader.loads:
             if load.buffer == stage.name:
-                if (end := _end(load.index[-1], reader)) is None:
+                if (found := _range(load.index[-1], reader)) is None:
                     return stage
-                ends.append(end)
-    if not ends or at_most(stage.shape[-1], wanted := maximum(*ends)):
+                ranges.append(found)
+    if not ranges:
         return stage
-    return replace(stage, kind=replace(stage.kind, wanted=wanted))
+    first, wanted = minimum(*(x[0] for x in ranges)), maximum(*(x[1] for x in ranges))
+    kind = replace(stage.kind, first=first if stage.kind.keys else ZERO)
+    return replace(
+        stage, kind=kind if at_most(stage.shape[-1], wanted) else replace(kind, wanted=wanted)
+    )
 
 
-def _end(index: Index, reader: Stage) -> Index | None:
-    """A size that the index stays below: one more than it is at the reader's last point."""
-    if any(isinstance(node, Load) for node in walk(index)):
+def _range(index: Index, reader: Stage) -> tuple[Index, Index] | None:
+    """The index at the reader's first point, and one more than at its last, if those bound it."""
+    looked_up = [atom for atom in index.atoms if isinstance(atom, Lookup)]
+    places = {atom: Var(f"place{n}", atom.extent) for n, atom in enumerate(looked_up)}
+    index = index.rebuild(*(places.get(atom, atom).index for atom in index.atoms))  # type: ignore[call-overload]
+    if index.reads_data:
         return None
-    axes = (*reader.axes, *reader.inner_axes)
+    axes = (*reader.axes, *reader.inner_axes, *places.values())
+    first = substitute(index, dict.fromkeys(axes, ZERO))
     last = substitute(index, {axis: extent(axis) - 1 for axis in axes})
-    return last + 1 if at_most(index, last) else None
+    return (first if at_most(first, index) else ZERO, last + 1) if at_most(index, last) else None

@@ -41,6 +41,34 @@ def test_a_search_by_broadcasting_never_stores_its_differences():
     assert nearest.explain(queries, points).to_dict()["workspace_bytes"] <= distances
 
 
+def test_a_stencil_is_one_kernel():
+    def relax(u):
+        u[1:-1, 1:-1] += (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) // 4
+
+    compiled = tenfuse.jit(relax)
+    for shape in ((100, 90), (3, 17), (2, 2)):
+        ours, theirs = (np.random.default_rng(0).integers(-99, 99, shape) for _ in range(2))
+        compiled(ours), relax(theirs)
+        assert_same(ours, theirs)
+    assert len(compiled.explain(np.zeros((100, 90), int)).kernels) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float64"])
+def test_sorts_and_quantiles_of_long_rows(dtype):
+    def function(x):
+        wide = x.astype(float)
+        return np.sort(x), np.sort(x[:, :9], 0), np.median(x, 1), np.percentile(wide, [40, 45])
+
+    x = np.random.default_rng(0).uniform(-99, 99, (3, 5000)).astype(dtype)
+    assert_same(tenfuse.jit(function)(x), function(x))
+
+
+def test_a_sort_finds_no_positions():
+    x = np.zeros((2, 100_000))
+    assert tenfuse.jit(np.sort).explain(x).workspace_bytes < x[0].nbytes
+
+
 def test_an_index_out_of_range_fails_the_call_and_changes_nothing():
     @tenfuse.jit
     def put(x, places, value):

@@ -91,6 +91,29 @@ def test_infinities_and_nan_are_numpys(expression):
     agree(function_of(expression), *values)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
+def test_the_first_extreme_of_a_long_row(dtype):
+    compiled = tenfuse.jit(
+        function := lambda x: (x.argmax(1), x.argmin(-1, keepdims=True), x.argmax())
+    )
+    with evaluated():
+        for length in (20_000, 16_384, 1025, 7):
+            x = np.zeros((4, length), dtype)
+            x[0, [length // 2, -1]], x[1, -1], x[2] = (
+                1,
+                edge_values(dtype)[-1],
+                edge_values(dtype)[0],
+            )
+            assert_same(compiled(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "statement", ["x[1:-1, 1:] += x[2:, :-1] * x[0, 1:] - 2", "x[:, :-1] = x[:, 1:] > 9"]
+)
+def test_a_formula_written_over_most_of_an_array(statement):
+    agree(lambda x: exec(statement, {"x": x}), np.arange(130).reshape(13, 10))
+
+
 def test_a_median_of_none_or_of_huge_elements():
     agree(lambda x: (np.median(x), np.median(x, 0), np.median(x, 1)), np.zeros((0, 3), "f"))
     agree(np.median, np.full(3, 3e38, "f"))

@@ -14,6 +14,7 @@ from tenfuse.backends.cpu.multiply_bytes import multiply_bytes
 from tenfuse.backends.cpu.scheduler import CpuScheduler
 from tenfuse.backends.cpu.sink_loops import sink_loops
 from tenfuse.backends.cpu.skip_fills import skip_fills
+from tenfuse.backends.cpu.sorting import sort_keys
 from tenfuse.backends.cpu.spread_groups import spread_groups
 from tenfuse.backends.cpu.winograd import winograd
 from tenfuse.base.options import Options
@@ -37,6 +38,7 @@ class CpuBackend(Backend):
         self.cpu, self.options, self.threads = cpu, options, options.threads or default_threads()
         self.window_passes = [(winograd, partial(cost_of_rounded, cpu, options.precision))]
         self.graph_passes = [(multiply_bytes, cpu.dot_operand)] if cpu.byte_dot else []
+        self.graph_passes = [*self.graph_passes, (sort_keys,)]
 
     def scheduler(self, program: Stages) -> CpuScheduler:
         return CpuScheduler(program, self.cpu, self.options, self.threads)

@@ -6,10 +6,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib.resources import files
 
 from tenfuse.backends.cpu.prelude import prelude
 from tenfuse.backends.cpu.printer import KernelCode, print_kernel
+from tenfuse.backends.cpu.sorting import sorting_code
 from tenfuse.base.dtypes import DType
 from tenfuse.host.artifacts import Code
 from tenfuse.host.program import HostProgram, header
@@ -68,12 +68,8 @@ def _file(kernels: Sequence[KernelCode]) -> str:
         header("launch.h"),
         *sorted({x for code in kernels for x in code.declarations}),
     ]
-    if sorts := {f"TF_SORT({x.value})" for code in kernels for x in code.sorted_types}:
-        parts += [_header("sort.h"), *sorted(sorts)]
+    sorts = {x for code in kernels for x in code.sorted_types}
+    parts += sorting_code({x for x, keys in sorts if not keys}, {x for x, keys in sorts if keys})
     if zeros := max((code.zero_bytes for code in kernels), default=0):
         parts.append(f"static char tf_zeros[{zeros}] __attribute__((aligned(64)));")
     return "\n".join([*parts, *(code.text for code in kernels)])
-
-
-def _header(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")

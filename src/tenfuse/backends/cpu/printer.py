@@ -23,7 +23,7 @@ class KernelCode:
     text: str
     types: frozenset[DType]
     calls: frozenset[tuple[Op, DType]]
-    sorted_types: frozenset[DType]
+    sorted_types: frozenset[tuple[DType, bool]]
     zero_bytes: int
     declarations: frozenset[str]
 

@@ -6,91 +6,8 @@
  * processor has a vector minimum and maximum for those.
  */
 #define TF_WORD_BITS 61
-#define TF_WORDS (TF_LANES / 2)
-/* So many registers of words, at most 16 KiB of stack, go through the network at once. */
-#define TF_NETWORK_REGISTERS (16 * TF_LANES)
 /* For so few keys, or so few positions of a short row, the network takes too long to start. */
 #define TF_FEW 8
-
-/* Order each lane with the one whose number differs in `bits`, of which `top` is the highest. */
-#define TF_INDEX_LARGER(l, top) (l & (top) ? TF_WORDS + l : l)
-#define TF_FLIP_WORDS(a, bits) \
-  TF_SHUFFLE(64, a, a, TF_LOW_LANES(TF_INDEX_FLIP, (bits) % TF_WORDS))
-#define TF_EXCHANGE(a, top, bits) \
-  if (top < TF_WORDS) { \
-    f64r other = TF_FLIP_WORDS(a, bits); \
-    f64r least = tf_min_bound_f64r(a, other), most = tf_max_bound_f64r(a, other); \
-    a = TF_SHUFFLE(64, least, most, TF_LOW_LANES(TF_INDEX_LARGER, top)); \
-  }
-TF_INLINE f64r tf_sort_register(f64r a) {
-  TF_EXCHANGE(a, 1, 1)
-  if (TF_WORDS > 2) { TF_EXCHANGE(a, 2, 3) TF_EXCHANGE(a, 1, 1) }
-  if (TF_WORDS > 4) { TF_EXCHANGE(a, 4, 7) TF_EXCHANGE(a, 2, 2) TF_EXCHANGE(a, 1, 1) }
-  return a;
-}
-TF_INLINE f64r tf_sort_bitonic_register(f64r a) {
-  TF_EXCHANGE(a, 4, 4) TF_EXCHANGE(a, 2, 2) TF_EXCHANGE(a, 1, 1)
-  return a;
-}
-
-#define TF_WORD_OR_INFINITY(l, count) (l < count ? last[l] : __builtin_inf())
-
-/* A bitonic network in which the smaller word always goes first. Words past the end would be
- * infinite and never move, so the count need not be a power of two. */
-static void tf_sort_by_network(u64 *words, i64 count) {
-  f64r v[TF_NETWORK_REGISTERS];
-  i64 whole = count / TF_WORDS, rest = count % TF_WORDS, n = whole + (rest > 0);
-  f64 *last = (f64 *)words + whole * TF_WORDS;
-  for (i64 i = 0; i < whole; i++) v[i] = tf_sort_register(TF_AT(f64r, words + i * TF_WORDS));
-  if (rest) v[whole] = tf_sort_register((f64r){TF_LOW_LANES(TF_WORD_OR_INFINITY, rest)});
-  for (i64 run = 1; run < n; run *= 2) {
-    for (i64 j = run; j < n; j = (j + 1) | run) {
-      i64 i = j ^ (2 * run - 1);
-      f64r a = v[i], b = TF_FLIP_WORDS(v[j], TF_WORDS - 1), most = tf_max_bound_f64r(a, b);
-      v[i] = tf_min_bound_f64r(a, b), v[j] = TF_FLIP_WORDS(most, TF_WORDS - 1);
-    }
-    for (i64 step = run / 2; step; step /= 2)
-      for (i64 j = step; j < n; j = (j + 1) | step) {
-        f64r a = v[j - step], b = v[j];
-        v[j - step] = tf_min_bound_f64r(a, b), v[j] = tf_max_bound_f64r(a, b);
-      }
-    for (i64 i = 0; i < n; i++) v[i] = tf_sort_bitonic_register(v[i]);
-  }
-  for (i64 i = 0; i < whole; i++) {
-    TF_AT(f64r, words + i * TF_WORDS) = v[i];
-    __asm__("" ::: "memory"); /* or gcc makes this a string move, which is slow to start */
-  }
-#pragma GCC unroll 8
-  for (int l = 0; l < TF_WORDS; l++)
-    if (l < rest) last[l] = v[whole][l];
-}
-
-/* Quicksort without branches, of words from `least` to `most`. After a lopsided split the pivot
- * is the middle of that range, which can be halved only so often, so no input is quadratic. */
-static void tf_sort_words(u64 *words, i64 count, u64 least, u64 most) {
-  for (int lopsided = 0; count > TF_NETWORK_REGISTERS * TF_WORDS;) {
-    u64 sample[15];
-    for (int k = 0; k < 15; k++) sample[k] = words[count / 16 * (k + 1)];
-    tf_sort_by_network(sample, 15);
-    u64 pivot = lopsided ? least + (most - least) / 2 : sample[7];
-    i64 below = 0;
-    for (i64 i = 0; i < count; i++) {
-      u64 word = words[i];
-      words[i] = words[below], words[below] = word;
-      below += word <= pivot;
-    }
-    i64 above = count - below;
-    lopsided = !lopsided && tf_imin(below, above) < count / 8;
-    if (below < above) {
-      tf_sort_words(words, below, least, pivot);
-      words += below, count = above, least = pivot + 1;
-    } else {
-      tf_sort_words(words + below, above, pivot + 1, most);
-      count = below, most = pivot;
-    }
-  }
-  if (count > 1) tf_sort_by_network(words, count);
-}
 
 /* Adding zero makes the two zeros one. An integer is its own rank, but for an offset. */
 #define TF_FLOAT_RANK(W) \
@@ -120,7 +37,7 @@ TF_FLOAT_RANK(32) TF_FLOAT_RANK(64)
     int lost = tf_imax(64 - __builtin_clzll((most - least) | 1) + bits - TF_WORD_BITS, 0); \
     for (i64 i = 0; i < count; i++) \
       words[i] |= one | (tf_rank_##T(keys[words[i]], flip) - least) >> lost << bits; \
-    tf_sort_words(words, count, one, one + ((((most - least) >> lost) + 1) << bits)); \
+    tf_quicksort_f64((f64 *)words, count, 0, count, TF_PATIENCE); \
     u64 position = (1ull << bits) - 1; \
     if (!lost) \
       for (i64 i = 0; i < count; i++) words[i] &= position; \

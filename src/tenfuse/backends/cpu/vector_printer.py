@@ -25,7 +25,7 @@ class VectorPrinter(Printer):
     def __init__(self, lanes: int) -> None:
         super().__init__()
         self.lanes, self.lane = lanes, ir.lane(lanes)
-        self.sorted: set[DType] = set()
+        self.sorted: set[tuple[DType, bool]] = set()  # with whether it is to give the keys
         self.zero_bytes = 0
         self.declarations: set[str] = set()
 
@@ -165,11 +165,15 @@ class VectorPrinter(Printer):
             case ir.Once(key, body):
                 with self.block(f"if (tf_is_new(launch, thread, {self.index(key)}))"):
                     self.body(body)
-            case ir.SortRow(order, keys, count, descending, wanted):
-                self.sorted.add(keys.dtype)
+            case ir.SortRow(order, keys, count, descending, wanted, first):
+                self.sorted.add((keys.dtype, first is not None))
+                self.types.add(DType.FLOAT64 if first is None else keys.dtype)
                 places = f"{self.address(order)}, {self.address(keys)}"
-                counts = f"{self.index(count)}, {self.index(count if wanted is None else wanted)}"
-                self.line(f"tf_sort_{keys.dtype.value}({places}, {counts}, {int(descending)});")
+                last = self.index(count if wanted is None else wanted)
+                name, rest = "sort", f"{last}, {int(descending)}"
+                if first is not None:
+                    name, rest = "sorted", f"{self.index(first)}, {last}"
+                self.line(f"tf_{name}_{keys.dtype.value}({places}, {self.index(count)}, {rest});")
             case ir.TransposeBlock(target, target_stride, origin, origin_stride):
                 sides = (origin, origin_stride), (target, target_stride)
                 text = ", ".join(f"{self.address(x)}, {self.index(stride)}" for x, stride in sides)

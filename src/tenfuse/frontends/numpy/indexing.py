@@ -258,11 +258,8 @@ def _part(x: TracedArray, axis: int, start: Index, length: Index, step: int) -> 
 
     def write(base: Tensor, value: Tensor) -> Tensor:
         if not (base.builder.is_computed(start) or base.builder.is_computed(length)):
-            spare = 4 * length - 3 * base.shape[axis]
-            known = step == 1 and not base.builder.is_computed(spare)
-            is_most = (
-                known and length is not base.shape[axis] and spare.evaluate(x._trace.values) > 0
-            )
+            spare = x._trace.example(4 * length - 3 * base.shape[axis])
+            is_most = step == 1 and length is not base.shape[axis] and spare > 0
             fused = written_over(base, axis, start, value) if is_most else None
             return replace_slice(base, axis, start, step, value) if fused is None else fused
         places = [views.positions(base.builder, value.shape, n) for n in range(base.rank)]

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tenfuse import expr
 from tenfuse.base.errors import InputError
 from tenfuse.expr import Op
 from tenfuse.expr.operators import identity
 from tenfuse.frontends import views
-from tenfuse.frontends.composites.reductions import arg_extreme, top_k
+from tenfuse.frontends.composites.indexing import take_along_axis
+from tenfuse.frontends.composites.reductions import arg_extreme
+from tenfuse.frontends.composites.shaping import move_axis
 from tenfuse.frontends.numpy.array import TracedArray, lift
 from tenfuse.frontends.numpy.computed import require
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
-from tenfuse.frontends.primitives import elementwise, reduce, scan
+from tenfuse.frontends.primitives import argsort, concat, elementwise, reduce, scan
 
 COMBINERS: dict[Any, Op] = {
     np.add: Op.ADD,
@@ -28,6 +31,7 @@ COMBINERS: dict[Any, Op] = {
     np.logical_or: Op.MAX,
     np.logical_and: Op.MIN,
 }
+_BLOCK = 1024
 _ON_BOOLS = {Op.ADD: Op.MAX, Op.MUL: Op.MIN}
 
 
@@ -125,9 +129,22 @@ def _position(
     combiner: Op, trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
     if axis is None or a.ndim == 0:
-        flat = arg_extreme(combiner, a.ravel().tensor, 0)
+        flat = _position(combiner, trace, a.ravel(), 0)
         return views.reshape(flat, [1] * a.ndim) if keepdims else flat
-    return arg_extreme(combiner, a.tensor, normalize_axis_index(axis, a.ndim), keepdims=keepdims)
+    axis, x = normalize_axis_index(axis, a.ndim), a.tensor
+    if axis < a.ndim - 1 or trace.example(x.shape[axis]) < 16 * _BLOCK:
+        return arg_extreme(combiner, x, axis, keepdims=keepdims)
+    # A long row is read once, for the extreme of each block. Only the best block is searched.
+    *rows, size = x.shape
+    trace.builder.require(expr.less(0, size), "an axis of size {} has no extreme element", size)
+    whole = size // _BLOCK * _BLOCK
+    blocks = views.reshape(views.slice_axis(x, -1, 0, whole), (*rows, size // _BLOCK, _BLOCK))
+    rest = reduce(combiner, views.slice_axis(x, -1, whole, size - whole), [-1], keepdims=True)
+    peaks = concat([reduce(combiner, blocks, [-1]), rest], -1)
+    start = arg_extreme(combiner, peaks, -1, keepdims=True) * _BLOCK
+    places = elementwise(Op.MIN, start + trace.builder.iota(_BLOCK), size - 1)
+    found = start + arg_extreme(combiner, take_along_axis(x, places, -1), -1, keepdims=True)
+    return found if keepdims else views.reshape(found, rows)
 
 
 implements(np.argmax)(partial(_position, Op.MAX))
@@ -159,7 +176,8 @@ def _sorted(
     """Every kind of sort is stable here."""
     x = (a.ravel() if axis is None else a).tensor
     axis = normalize_axis_index(axis or 0, x.rank)
-    return top_k(x, x.shape[axis], axis, largest=False)[part]
+    order = argsort(rows := move_axis(x, axis, -1))
+    return move_axis(order if part else take_along_axis(rows, order, -1), -1, axis)
 
 
 implements(np.sort)(partial(_sorted, 0))
@@ -168,10 +186,13 @@ implements(np.argsort)(partial(_sorted, 1))
 
 def _partitioned(part: int, trace: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
     """What is sorted is partitioned too, and only as much is sorted as is read."""
-    found = TracedArray(trace, _sorted(part, trace, a, axis))
-    size, places = found.shape[axis or 0], lift(trace, kth)
-    require(trace, np.all((places >= -size) & (places < size)), "kth is out of bounds")
-    return found
+    size, places = a.size if axis is None else a.shape[axis], kth if np.ndim(kth) else [kth]
+    for place in places:
+        if isinstance(place, TracedArray):
+            require(trace, (place >= -size) & (place < size), "kth is out of bounds")
+        elif not -size <= place < size:
+            raise InputError(f"kth is {place}, out of bounds for a size of {size}")
+    return _sorted(part, trace, a, axis)
 
 
 implements(np.partition)(partial(_partitioned, 0))

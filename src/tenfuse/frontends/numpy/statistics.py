@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse import expr
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import InputError
+from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.numpy.array import lift, result_type
 from tenfuse.frontends.numpy.reductions import axes_of
 from tenfuse.frontends.numpy.registry import implements
-from tenfuse.frontends.numpy.trace import Trace
+from tenfuse.frontends.numpy.trace import Trace, to_size
 
 
 def _averaging(x: Any, dtype: Any) -> tuple[Any, Any]:
@@ -94,16 +96,24 @@ def _sorted_rows(x: Any, axis: Any) -> Any:
     return np.sort(rows.reshape(*rows.shape[:kept], math.prod(rows.shape[kept:])))
 
 
+def _unless_nan(found: Any, x: Any, axis: Any) -> Any:
+    """The last in order would tell too, but then the whole row would have to be sorted."""
+    if x.dtype.kind != "f":
+        return found
+    peak = x.max(axes_of(x, axis))
+    return np.where(peak != peak, np.nan, found)
+
+
 @implements(np.median)
 def _median(trace: Trace, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     rows = _sorted_rows(a, axis)
     if (count := rows.shape[-1]) == 0:
         middle = rows.mean(-1)
     else:
-        low, high, last = (rows[..., place] for place in ((count - 1) // 2, count // 2, -1))
+        low, high = (rows[..., place] for place in ((count - 1) // 2, count // 2))
         # The sum of one element with itself may overflow.
         middle = np.where(lift(trace, count % 2, bool), low, np.mean(np.stack([low, high]), 0))
-        middle = np.where(last != last, last, middle.astype(_averaging(low, None)[1]))
+        middle = _unless_nan(middle.astype(_averaging(low, None)[1]), a, axis)
     return np.expand_dims(middle, axes_of(a, axis)) if keepdims else middle
 
 
@@ -111,17 +121,21 @@ def _quantile(
     whole: int, trace: Trace, a: Any, q: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
     x = lift(trace, a)
-    rows = np.moveaxis(_sorted_rows(x, axis), -1, 0)
-    dtype, count = result_type(trace, x, q, 1.0), rows.shape[0]
+    dtype, count = result_type(trace, x, q, 1.0), _count(x, axis, False, True, trace)
     share = lift(trace, q, float) / whole
     # An index out of range fails the call, as a share outside [0, 1] must.
     place: Any = np.where((share >= 0) & (share <= 1), share * (count - 1), count)
     below = np.floor(place).astype(np.intp)
-    low, high = (rows[n].astype(dtype) for n in (below, np.minimum(below + 1, count - 1)))
+    above = np.minimum(below + 1, count - 1)
+    # Only as much is sorted as is read, if that is known beforehand.
+    first, last = read_sizes(np.stack([below.min(initial=count), above.max(initial=0)]).tensor)
+    trace.builder.require(expr.less(last, to_size(count)), "there is no quantile of no elements")
+    rows = np.moveaxis(_sorted_rows(x, axis), -1, 0)[trace.size(first) : trace.size(last + 1)]
+    low, high = (rows[n - trace.size(first)].astype(dtype) for n in (below, above))
     part = (place - below)[(..., *[None] * (rows.ndim - 1))].astype(dtype)
     # From the nearer end, as NumPy does, so that both ends are exact.
     found: Any = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
-    found = np.where(rows[-1] != rows[-1], np.nan, found)
+    found = _unless_nan(found, x, axis)
     return np.expand_dims(found, [share.ndim + n for n in axes_of(x, axis)]) if keepdims else found
 
 

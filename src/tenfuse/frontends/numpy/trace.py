@@ -137,6 +137,10 @@ class Trace:
         self.refusal = error
         raise error
 
+    def example(self, size: Index) -> int:
+        """In this call and under no guard, to choose between ways that agree. 0 if computed."""
+        return 0 if self.builder.is_computed(size) else size.evaluate(self.values)
+
     def size(self, index: Size) -> Any:
         """An int, or a `Number` that passes for one."""
         from tenfuse.frontends.numpy.computed import computed_size  # which is written over this

@@ -228,6 +228,7 @@ def _sort(frame: Frame, nest: VectorNest, sort: Sort) -> Body:
         assert nest.anchor and nest.anchor.place
         order, keys = point.memory(nest.anchor.place), point.term()
         assert isinstance(order, Load) and isinstance(keys, Load)
-        return (SortRow(order, keys, extent(nest.inner[0]), sort.descending, sort.wanted),)
+        first = sort.first if sort.keys else None
+        return (SortRow(order, keys, extent(nest.inner[0]), sort.descending, sort.wanted, first),)
 
     return frame.loops(nest.axes, {}, row)

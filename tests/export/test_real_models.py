@@ -47,7 +47,7 @@ def test_audio_streams_through_silero(tmp_path):
 
     source = str(onnx_path("silero_vad"))
     flags = ["--output", str(tmp_path), "--name", "vad", "--shape", "input:1x576"]
-    assert main(["export", source, *flags, "--cpu", "native"]) == 0
+    assert main(["export", source, *flags, "--state", "state=stateN", "--cpu", "native"]) == 0
     GCC.make(tmp_path, "check")
     command = GCC.link(Path(__file__).parents[2] / "examples" / "detect_speech.c", tmp_path)
     audio = syllables()

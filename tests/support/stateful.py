@@ -147,15 +147,16 @@ def step(new, *lengths, width=None, last=-1):
     }
 
 
-def follow(source, calls, start, *, initial=None, state=CACHE, **options):
+def follow(source, calls, start, *, initial=None, state=CACHE, through=None, **options):
     """Each call gives what a model without state gives from `start` on, and `run` does too.
 
     A call that this refuses must leave the stream as it was. Returns the model and its stream.
+    `through` turns the model into what starts that stream.
     """
     model, plain = tenfuse.compile(source, state=state, **options), tenfuse.compile(source)
     outputs = {name: model._variants.state[name] for name in start}
     with poisoned():
-        stream, past = model.start(initial), start
+        stream, past = (through(model) if through else model).start(initial), start
         for feeds in calls:
             try:
                 expected = plain.run(feeds | past)

@@ -135,7 +135,7 @@ def settled(builds: Iterable[Build]) -> tuple[Build, ...]:
 
 
 def _ranks(variant: Variant) -> list[int]:
-    return [len(port.shape) for port in variant.best.artifact.outputs]
+    return [len(port.shape) for port in Ports.of(variant.best.artifact).outputs]
 
 
 Make = Callable[[Case, Mapping[str, Array]], tuple[Build, ...]]
@@ -211,8 +211,6 @@ class Variants:
                 f"the model is compiled anew for each shape or value of {names}, which exported C "
                 "cannot do. Fix them with shapes= or constants="
             )
-        if self.state:
-            raise UnsupportedError("a model with state cannot be exported")
         if first.best.artifact.device:
             raise UnsupportedError("only a model for the CPU can be exported. Use target='cpu'")
         if not first.best.artifact.sources:

@@ -16,6 +16,7 @@ from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.export.folder import Content, write_folder
 from tenfuse.export.processor import Processor, renaming
+from tenfuse.export.state import first_dims, growing
 from tenfuse.export.stored_call import KEY, Run, stored_call
 from tenfuse.export.text import c_string, fill, identifiers
 from tenfuse.runtime.artifact import Artifact, TensorInfo
@@ -68,12 +69,20 @@ def export_c(
         "marker": marker,
         "key": KEY,
         "cpus": ", ".join(x.target.name for x in processors),
-        "most_dims": max(1, *(len(x.shape) for x in (*first.inputs, *first.outputs))),
-        "input_slots": f"{name.upper()}_INPUTS" if first.inputs else 1,
-        "input_positions": _positions(f"{name.upper()}_INPUT", first.inputs),
-        "output_positions": _positions(f"{name.upper()}_OUTPUT", first.outputs),
-        "input_ports": _ports(first.inputs),
-        "output_ports": _ports(first.outputs),
+        "most_dims": max(1, *(len(x.shape) for x in (*first.feeds, *first.states, *first.results))),
+        "input_slots": f"{name.upper()}_INPUTS" if first.feeds else 1,
+        "output_slots": f"{name.upper()}_OUTPUTS" if first.results else 1,
+        "all_outputs": len(first.outputs) + 1,
+        "input_positions": _positions(f"{name.upper()}_INPUT", first.feeds),
+        "output_positions": _positions(f"{name.upper()}_OUTPUT", first.results),
+        "state_positions": _positions(f"{name.upper()}_STATE", first.states),
+        "input_ports": _ports(first.feeds),
+        "output_ports": _ports(first.results),
+        "state_ports": _ports(first.states),
+        "state": int(bool(first.state)),
+        "measured": max(x.state.measured if x.state else 0 for xs in builds.values() for x in xs),
+        "growing": growing(first),
+        "first_dims": first_dims(first),
         "programs": "\n".join(
             [
                 *(x.tables() for x in processors),
@@ -91,6 +100,7 @@ def export_c(
         **pool,
         **{x: fill(x, **values) for x in ("model.c", "check.c", "no_threads.c", "processors.h")},
         **{path: content for x in processors for path, content in x.files.items()},
+        "state.h": fill("state.h" if first.state else "no_state.h", **values),
         "check.bin": stored_call(first, run, feeds),
     }
     contents = {f"generated/{path}": content for path, content in generated.items()}

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from tenfuse.base.dtypes import ALIGNMENT, Array
 from tenfuse.export.folder import Content
+from tenfuse.export.state import slot_fields
 from tenfuse.export.text import c_string, fill, identifiers
 from tenfuse.runtime.archive import flat_bytes
 from tenfuse.runtime.artifact import Artifact
@@ -94,7 +95,8 @@ class Processor:
                 f"  has_{self.word}, {own}_tf_sizes, {own}_tf_run,",
                 f"  {label}_weights, {label}_faults, {int(artifact.draws)}, "
                 f"{int(opened is not None)}, "
-                f"{{{', '.join(is_open)}}}, {general}}};",
+                f"{{{', '.join(is_open)}}}, {general},",
+                f"  {slot_fields(artifact)}}};",
             ]
             general = f"&{label}"
         return self.only_here("\n".join(lines))

@@ -22,12 +22,20 @@ def stored_call(
     artifact: Artifact, run: Run, feeds: Mapping[str, Array] | None
 ) -> list[bytes | Array]:
     """Without `feeds`, the first made-up input that the model takes, or else one it refuses."""
+    ports = (*artifact.feeds, *artifact.states)
+
+    def call(feeds: Mapping[str, Array]) -> list[bytes | Array]:
+        outputs, inputs = run(feeds), [as_input(feeds[port.name], port) for port in ports]
+        results = [outputs[port.name] for port in artifact.results if port.name in outputs]
+        states = zip(inputs[len(artifact.feeds) :], artifact.outputs[len(results) :], strict=False)
+        results += [outputs[x.name] if outputs[x.name].size else old for old, x in states]
+        return encode(inputs, results)
+
     if feeds is not None:
-        outputs = run(feeds)
-        return encode([as_input(feeds[x.name], x) for x in artifact.inputs], [*outputs.values()])
-    for made_up in _made_up(artifact.inputs, artifact.typical_shapes):
+        return call(feeds)
+    for made_up in _made_up(ports, artifact.typical_shapes):
         with suppress(InputError):
-            return encode([*made_up.values()], [*run(made_up).values()])
+            return call(made_up)
     return encode([*made_up.values()], None)
 
 

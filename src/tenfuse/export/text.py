@@ -11,8 +11,12 @@ from importlib.resources import files
 
 
 def fill(template: str, **values: object) -> str:
-    """Replaces each `@key@` in one pass, so a value is never read as a template."""
+    """Replaces each `@key@` in one pass, so a value is never read as a template.
+
+    The lines between `@if key@` and `@end@` stay only if that value is true.
+    """
     text = files(__package__).joinpath("templates", template).read_text(encoding="utf-8")
+    text = re.sub(r"(?s)@if (\w+)@\n(.*?)@end@\n", lambda x: x[2] if values[x[1]] else "", text)
     return re.sub(r"@(\w+)@", lambda found: str(values[found[1]]), text)
 
 

@@ -2,8 +2,8 @@
  *
  *   check [-t THREADS] [-e TOLERANCE] [-n CALLS] FILE
  *
- * The file holds whether the call must fail, each input and, unless it must, each output. A
- * tensor is its dims and its elements. The flag and the dims have 64 bits.
+ * The file holds whether the call must fail, each input and state and, unless it must, each output
+ * and next state. A tensor is its dims and its elements. The flag and the dims have 64 bits.
  */
 #include "../@name@.h"
 
@@ -31,12 +31,16 @@ static void read_bytes(FILE *file, void *memory, size_t bytes) {
   if (fread(memory, 1, bytes, file) != bytes) stop("the stored file", "it is cut short");
 }
 
-static void *read_tensor(FILE *file, const @name@_port *port, int64_t *shape) {
+static size_t bytes_of(const @name@_port *port, const int64_t *shape) {
   size_t bytes = port->element_bytes;
-  read_bytes(file, shape, port->rank * sizeof *shape);
   for (int axis = 0; axis < port->rank; axis++) bytes *= shape[axis];
-  void *data = allocate(bytes);
-  read_bytes(file, data, bytes);
+  return bytes;
+}
+
+static void *read_tensor(FILE *file, const @name@_port *port, int64_t *shape) {
+  read_bytes(file, shape, port->rank * sizeof *shape);
+  void *data = allocate(bytes_of(port, shape));
+  read_bytes(file, data, bytes_of(port, shape));
   return data;
 }
 
@@ -85,9 +89,57 @@ static bool agrees(const @name@_port *port, const void *found, const void *wante
 
 static void provide(void **data, size_t *capacity, size_t bytes) {
   if (*data && *capacity >= bytes) return;
-  free(*data);
-  *data = allocate(*capacity = bytes);
+  void *old = *data;
+  *data = allocate(bytes);
+  if (old) memcpy(*data, old, *capacity);
+  free(old), *capacity = bytes;
 }
+
+/* Compares it with the next tensor in the file. */
+static bool is_stored(FILE *file, const @name@_port *port, const void *found, const int64_t *shape,
+                      double tolerance) {
+  int64_t stored[@NAME@_MOST_DIMS];
+  void *wanted = read_tensor(file, port, stored);
+  if (memcmp(stored, shape, port->rank * sizeof *shape))
+    stop(port->name, "it has another shape than the stored one");
+  const bool passed = agrees(port, found, wanted, bytes_of(port, shape), tolerance);
+  return free(wanted), passed;
+}
+
+#if @state@
+static @name@_state first_states[@NAME@_STATES];
+
+static void start_states(@name@_call *call, FILE *file) {
+  for (int i = 0; i < @NAME@_STATES; i++) {
+    @name@_state *state = call->states + i, *first = first_states + i;
+    if (file) first->data = read_tensor(file, @name@_states + i, first->shape);
+    const size_t bytes = bytes_of(@name@_states + i, first->shape);
+    provide(&state->data, &state->capacity, bytes);
+    *state = (@name@_state){memcpy(state->data, first->data, bytes), state->capacity};
+    memcpy(state->shape, first->shape, sizeof state->shape);
+  }
+}
+
+static void provide_states(@name@_call *call) {
+  for (@name@_state *state = call->states; state < call->states + @NAME@_STATES; state++)
+    provide(&state->data, &state->capacity, state->bytes);
+}
+
+static bool are_states_stored(const @name@_call *call, FILE *file, double tolerance) {
+  bool passed = true;
+  for (int i = 0; i < @NAME@_STATES; i++) {
+    void *found = allocate(bytes_of(@name@_states + i, call->states[i].shape));
+    @name@_copy_state(call, i, found);
+    passed &= is_stored(file, @name@_states + i, found, call->states[i].shape, tolerance);
+    free(found);
+  }
+  return passed;
+}
+#else
+#define start_states(call, file) (void)0
+#define provide_states(call) (void)0
+#define are_states_stored(call, file, tolerance) true
+#endif
 
 /* A size that depends on values and has no declared maximum shows only as the model runs. */
 static @name@_status run_with_room(@name@_call *call) {
@@ -97,6 +149,7 @@ static @name@_status run_with_room(@name@_call *call) {
     provide(&call->workspace.data, &call->workspace.capacity, call->workspace.bytes);
     for (int i = 0; i < @NAME@_OUTPUTS; i++)
       provide(&call->outputs[i].data, &call->outputs[i].capacity, call->outputs[i].bytes);
+    provide_states(call);
   } while ((status = @name@_run(call)) == @NAME@_TOO_SMALL);
   return status;
 }
@@ -114,6 +167,7 @@ static int ascending(const void *a, const void *b) {
 static void time_calls(@name@_call *call, int count) {
   double *seconds = allocate(count * sizeof *seconds);
   for (int i = 0; i < count; i++) {
+    start_states(call, 0);
     const double start = now();
     call->key = @key@; /* other draws may need more room */
     if (@name@_run(call)) stop("a later call failed", call->message);
@@ -143,21 +197,16 @@ int main(int count, char **words) {
   read_bytes(file, &must_fail, sizeof must_fail);
   for (int i = 0; i < @NAME@_INPUTS; i++)
     call.inputs[i].data = read_tensor(file, @name@_inputs + i, call.inputs[i].shape);
+  start_states(&call, file);
   const @name@_status status = run_with_room(&call);
   if (status && !must_fail) stop("the call failed", call.message);
   if (must_fail && status != @NAME@_BAD_VALUE) stop("FAILED", "the stored input must be refused");
   if (must_fail) printf("the stored input is refused, as by tenfuse: %s\n", call.message);
 
   bool passed = true;
-  for (int i = 0; i < @NAME@_OUTPUTS && !must_fail; i++) {
-    const @name@_port *port = @name@_outputs + i;
-    int64_t shape[@NAME@_MOST_DIMS];
-    void *wanted = read_tensor(file, port, shape);
-    if (memcmp(shape, call.outputs[i].shape, port->rank * sizeof *shape))
-      stop(port->name, "it has another shape than the stored one");
-    passed &= agrees(port, call.outputs[i].data, wanted, call.outputs[i].bytes, tolerance);
-    free(wanted);
-  }
+  for (int i = 0; i < @NAME@_OUTPUTS && !must_fail; i++)
+    passed &= is_stored(file, @name@_outputs + i, call.outputs[i].data, call.outputs[i].shape, tolerance);
+  passed &= must_fail || are_states_stored(&call, file, tolerance);
   if (calls > 0) time_calls(&call, calls);
   puts(passed ? "passed" : "FAILED");
   return !passed;

@@ -25,6 +25,12 @@ typedef struct {
   bool assumption;
 } fault;
 
+/* How a program updates one state: in place along an axis, or else with -1. */
+typedef struct {
+  int axis;
+  bool spare, reads_saved;
+} slot;
+
 /* A call that breaks an assumption goes on to the `general` program, if there is one. */
 typedef struct program {
   bool (*runs_here)(void);
@@ -32,8 +38,10 @@ typedef struct program {
   int (*run)(tf_call *);
   const void *const *weights;
   const fault *faults;
-  bool draws, has_ledger, open[OUTPUTS];
+  bool draws, has_ledger, open[@all_outputs@];
   const struct program *general;
+  const slot *slots;
+  int measured, measured_status;
 } program;
 
 const @name@_port @name@_inputs[] = {
@@ -79,14 +87,33 @@ static const int64_t *set_shape(@name@_call *call, int output, const int64_t *di
   return dims + port->rank;
 }
 
-static void set_workspace(@name@_call *call, int64_t bytes) {
-  call->workspace.bytes = bytes ? bytes + ALIGNMENT - 1 : 0;
+static @name@_status check_dims(@name@_call *call, const @name@_port *port, const int64_t *shape) {
+  double elements = 1;
+  for (int axis = 0; axis < port->rank; axis++)
+    if (shape[axis] < 0 || (elements *= shape[axis] ? shape[axis] : 1) > MOST_ELEMENTS)
+      return fail(call, @NAME@_BAD_SHAPE, "axis %d of the input '%s' cannot be %" PRId64, axis,
+                  port->name, shape[axis]);
+  return @NAME@_OK;
 }
 
 typedef struct {
+  const char *kind, *name;
+  uintptr_t start;
+  size_t bytes, alignment;
+} region;
+
+#include "state.h"
+
+typedef struct {
   const program *chosen;
-  int64_t threads, dims[INPUTS * DIMS + 1];
+  int64_t threads, dims[INPUTS * DIMS + STATE_DIMS + 3 + MEASURED];
+  state_plan state;
 } plan;
+
+static void set_workspace(@name@_call *call, const plan *self, int64_t bytes) {
+  bytes += self->state.aside_bytes;
+  call->workspace.bytes = bytes ? bytes + ALIGNMENT - 1 : 0;
+}
 
 static @name@_status begin(@name@_call *call, plan *self) {
   if (!call) return @NAME@_BAD_ARGUMENT;
@@ -100,41 +127,34 @@ static @name@_status begin(@name@_call *call, plan *self) {
   self->threads = call->threads ? call->threads : 1;
 #endif
   int64_t *next = self->dims;
+  @name@_status status;
   for (int i = 0; i < INPUTS; i++) {
-    double elements = 1;
-    for (int axis = 0; axis < @name@_inputs[i].rank; axis++) {
-      const int64_t dim = *next++ = call->inputs[i].shape[axis];
-      if (dim < 0 || (elements *= dim ? dim : 1) > MOST_ELEMENTS)
-        return fail(call, @NAME@_BAD_SHAPE, "axis %d of the input '%s' cannot be %" PRId64, axis,
-                    @name@_inputs[i].name, dim);
-    }
+    if ((status = check_dims(call, @name@_inputs + i, call->inputs[i].shape))) return status;
+    for (int axis = 0; axis < @name@_inputs[i].rank; axis++) *next++ = call->inputs[i].shape[axis];
   }
+  if ((status = begin_states(call, &self->state, self->dims, next))) return status;
   for (const program *const *each = programs; (self->chosen = *each); each++)
     if (self->chosen->runs_here()) return @NAME@_OK;
   return fail(call, @NAME@_UNSUPPORTED_CPU,
               "the model is exported for @cpus@, whose instructions this processor lacks");
 }
 
-static @name@_status measure(@name@_call *call, const plan *self) {
+static @name@_status measure(@name@_call *call, plan *self) {
   tf_call inner = {.dims = self->dims, .threads = self->threads};
-  int64_t bytes, dims[OUTPUTS * DIMS];
+  int64_t bytes, dims[OUTPUTS * DIMS + 4 * STATE_DIMS + 3 * STATES + 3];
+  give_sizes(call, self->chosen, &self->state);
   const int status = self->chosen->sizes(&inner, &bytes, dims);
   if (status) return fail_with(call, @NAME@_BAD_SHAPE, self->chosen->faults[status - 1], inner.detail);
-  set_workspace(call, bytes);
   const int64_t *next = dims;
   for (int i = 0; i < OUTPUTS; i++) next = set_shape(call, i, next);
-  return @NAME@_OK;
+  const @name@_status refusal = size_states(call, self->chosen, &self->state, next);
+  if (!refusal) set_workspace(call, self, bytes);
+  return refusal;
 }
-
-typedef struct {
-  const char *kind, *name;
-  uintptr_t start;
-  size_t bytes, alignment;
-} region;
 
 /* Kernels may write any byte of an output or the workspace before they have read the inputs. */
 static @name@_status check_memory(@name@_call *call, const program *chosen) {
-  region regions[INPUTS + OUTPUTS + 1], *end = regions;
+  region regions[INPUTS + OUTPUTS + STATES + 1], *end = regions;
   for (int i = 0; i < INPUTS; i++) {
     const @name@_port *port = @name@_inputs + i;
     *end++ = (region){"input", port->name, (uintptr_t)call->inputs[i].data,
@@ -146,6 +166,7 @@ static @name@_status check_memory(@name@_call *call, const program *chosen) {
                       chosen->open[i] ? call->outputs[i].capacity : call->outputs[i].bytes,
                       port->element_bytes};
   }
+  end = state_regions(call, end);
   *end++ = (region){"buffer", "workspace", (uintptr_t)call->workspace.data,
                     chosen->has_ledger ? call->workspace.capacity : call->workspace.bytes, 1};
   for (const region *one = regions; one < end; one++) {
@@ -171,19 +192,20 @@ static @name@_status check_room(@name@_call *call, const program *chosen, bool h
     if (chosen->open[i] == has_run && call->outputs[i].capacity < call->outputs[i].bytes)
       return fail(call, @NAME@_TOO_SMALL, "the output '%s' needs %zu bytes, but its capacity is %zu",
                   @name@_outputs[i].name, call->outputs[i].bytes, call->outputs[i].capacity);
-  return @NAME@_OK;
+  return check_state_room(call);
 }
 
-static @name@_status copy_open_outputs(@name@_call *call, const program *chosen,
+static @name@_status copy_open_outputs(@name@_call *call, plan *self, const char *aside,
                                        const char *workspace, const int64_t *entry) {
-  const char *found[OUTPUTS] = {0};
+  const program *chosen = self->chosen;
+  const char *found[OUTPUTS + 1] = {0};
   for (int i = 0; i < OUTPUTS; i++)
     if (chosen->open[i]) found[i] = workspace + entry[0], entry = set_shape(call, i, entry + 1);
   const @name@_status status = check_room(call, chosen, true);
   for (int i = 0; i < OUTPUTS && !status; i++)
     if (found[i] && call->outputs[i].bytes)
       memcpy(call->outputs[i].data, found[i], call->outputs[i].bytes);
-  return status;
+  return status ? status : replace_states(call, chosen, &self->state, aside, workspace, entry);
 }
 
 /* Never 0. Where the system has no entropy to give, the count still makes the calls differ. */
@@ -194,7 +216,7 @@ static tf_key fresh_key(void) {
   return (tf_key)chance << 32 | calls++;
 }
 
-static @name@_status execute(@name@_call *call, const plan *self) {
+static @name@_status execute(@name@_call *call, plan *self) {
   const program *chosen = self->chosen;
   @name@_status refusal;
   if ((refusal = measure(call, self)) || (refusal = check_room(call, chosen, false)) ||
@@ -203,9 +225,10 @@ static @name@_status execute(@name@_call *call, const plan *self) {
 
   const uintptr_t start = (uintptr_t)call->workspace.data;
   const size_t capacity = call->workspace.capacity;
-  const int64_t room = capacity < ALIGNMENT ? 0 : capacity - (ALIGNMENT - 1);
-  int64_t ledger_words[2 + OUTPUTS * (1 + DIMS)];
-  int64_t request_words[sizeof(tf_request) / 8 + INPUTS + 1 + OUTPUTS + 1];
+  const int64_t room = capacity < ALIGNMENT ? 0 : capacity - (ALIGNMENT - 1) - self->state.aside_bytes;
+  char *const aside = (char *)(start + -start % ALIGNMENT);
+  int64_t ledger_words[2 + (OUTPUTS + STATES) * (1 + DIMS)];
+  int64_t request_words[sizeof(tf_request) / 8 + INPUTS + OUTPUTS + 3 * STATES + 4];
   tf_ledger *ledger = (tf_ledger *)ledger_words;
   tf_request *request = (tf_request *)request_words;
   *ledger = (tf_ledger){.workspace_bytes = room};
@@ -215,28 +238,34 @@ static @name@_status execute(@name@_call *call, const plan *self) {
       .weights = chosen->weights,
       .threads = self->threads,
       .cores = @NAME@_MOST_THREADS, /* the program knows best how many it can afford */
-      .input_count = INPUTS + chosen->draws,
-      .workspace = (void *)(start + -start % ALIGNMENT),
+      .workspace = (void *)((uintptr_t)aside + self->state.aside_bytes),
   };
   if (chosen->draws && !call->key) call->key = fresh_key();
   void **tensor = request->tensors;
   for (int i = 0; i < INPUTS; i++) *tensor++ = (void *)call->inputs[i].data;
+  tensor = state_inputs(call, chosen, &self->state, aside, tensor);
   if (chosen->draws) *tensor++ = &call->key;
+  request->input_count = tensor - request->tensors;
   for (int i = 0; i < OUTPUTS; i++) *tensor++ = call->outputs[i].data;
+  tensor = state_outputs(call, chosen, &self->state, aside, tensor);
   *tensor = ledger;
 
   tf_outcome outcome;
   const int status = tf_pool_run(request, &outcome);
-  if (!status) return copy_open_outputs(call, chosen, request->workspace, ledger->outputs);
+  if (has_measured(chosen, &self->state, status)) return execute(call, self);
+  if (!status && !(refusal = copy_open_outputs(call, self, aside, request->workspace, ledger->outputs)))
+    return @NAME@_OK;
+  restore_states(call, &self->state, aside);
+  if (!status) return refusal;
   if (ledger->workspace_bytes <= room)
     return fail_with(call, @NAME@_BAD_VALUE, chosen->faults[status - 1], outcome.detail);
   /* The guess saves attempts, but may count an arm that is not taken. */
   const int64_t needed = ledger->workspace_bytes, more = ledger->likely_bytes - needed;
-  set_workspace(call, needed + (more < 0 ? 0 : more < MOST_GUESSED ? more : MOST_GUESSED));
+  set_workspace(call, self, needed + (more < 0 ? 0 : more < MOST_GUESSED ? more : MOST_GUESSED));
   return check_room(call, chosen, false);
 }
 
-static @name@_status attempt(@name@_call *call, @name@_status (*action)(@name@_call *, const plan *)) {
+static @name@_status attempt(@name@_call *call, @name@_status (*action)(@name@_call *, plan *)) {
   plan self;
   @name@_status status = begin(call, &self);
   if (status) return status;

@@ -34,6 +34,28 @@ typedef enum {
   @NAME@_UNSUPPORTED_SHAPE, /* the shapes may be valid, but no code for them was exported */
   @NAME@_UNSUPPORTED_CPU /* this processor lacks the kernels' instructions */
 } @name@_status;
+@if state@
+
+enum {
+@state_positions@
+  @NAME@_STATES
+};
+
+/* One state. Each run reads it and leaves the next value in it, or if it fails, the same one.
+ *
+ * Zeroed, it starts as zeros, with no rows if it grows. To start from a value, set `shape` and put
+ * that in `data`, dense. One of rank 0 always starts so.
+ * After @NAME@_TOO_SMALL, keep its contents: use realloc.
+ */
+typedef struct {
+  void *data;
+  size_t capacity, bytes;
+  int64_t shape[@NAME@_MOST_DIMS];
+  /* Leave these as they are. Unless `extent` is 0, `data` has room for so many rows along `axis`. */
+  int axis;
+  int64_t extent, zero_rows;
+} @name@_state;
+@end@
 
 typedef struct {
   /* You set these. */
@@ -51,11 +73,18 @@ typedef struct {
     void *data;
     size_t capacity, bytes;
     int64_t shape[@NAME@_MOST_DIMS];
-  } outputs[@NAME@_OUTPUTS];
+  } outputs[@output_slots@];
   struct {
     void *data; /* needs no alignment, and keeps nothing from call to call */
     size_t capacity, bytes;
   } workspace;
+@if state@
+
+  /* A call is one stream. `rows` is how many the growing states have room for. If you set it, they
+   * need no more bytes until they pass it. Both functions raise it as needed, and set `bytes`. */
+  @name@_state states[@NAME@_STATES];
+  int64_t rows;
+@end@
 
   char message[256]; /* why the last function failed */
 } @name@_call;
@@ -74,6 +103,15 @@ typedef struct {
   int64_t shape[@NAME@_MOST_DIMS];
 } @name@_port;
 extern const @name@_port @name@_inputs[], @name@_outputs[];
+@if state@
+
+/* Keeps the first `length` rows of each state that grows. A failure changes nothing. */
+@name@_status @name@_truncate(@name@_call *call, int64_t length);
+
+/* Copies the state at that position, dense. */
+void @name@_copy_state(const @name@_call *call, int position, void *to);
+extern const @name@_port @name@_states[];
+@end@
 
 #ifdef __cplusplus
 }

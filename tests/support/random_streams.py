@@ -26,6 +26,7 @@ from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.primitives import cast, concat, elementwise, scatter, where
 from tenfuse.runtime.buffers import Buffer
+from tenfuse.runtime.gpu.buffers import DeviceBuffer
 
 _MOST_STATES, _CALLS = 4, 7
 
@@ -142,14 +143,22 @@ class StateMaker(Maker):
 @contextmanager
 def poisoned():
     """A state's new memory starts as NaN, so that a read of a row that is not filled shows."""
-    empty = Buffer.empty
+    empty, on = Buffer.empty, DeviceBuffer.on
 
     def filled(*arguments):
         buffer = empty(*arguments)
         buffer.array.reshape(-1).view(np.uint8).fill(0xFF)
         return buffer
 
-    with mock.patch.object(Buffer, "empty", filled):
+    def filled_there(*arguments):
+        x = (buffer := on(*arguments)).array
+        x.write(np.full(x.nbytes, 0xFF, np.uint8).view(x.dtype).reshape(x.shape))
+        return buffer
+
+    with (
+        mock.patch.object(Buffer, "empty", filled),
+        mock.patch.object(DeviceBuffer, "on", filled_there),
+    ):
         yield
 
 
@@ -188,8 +197,8 @@ def _random_stream(seed):
             return graph, initial, calls
 
 
-def check_stream(seed, target="cpu"):
-    """Returns the model."""
+def check_stream(seed, target="cpu", through=None):
+    """Returns the model. `through` turns it into what starts the stream."""
     graph, initial, calls = _random_stream(seed)
     draw, state = random.Random(seed), {name: f"next_{name}" for name in initial}
     fusion = ("search", "none", "greedy", "search")[seed % 4]
@@ -197,7 +206,7 @@ def check_stream(seed, target="cpu"):
     settings = Settings(options, chosen_targets(target, "native"), tuple(state.items()))
     model = settings.compile(lambda *_: graph)
     with poisoned():
-        stream, before = model.start(initial), initial
+        stream, before = (through(model) if through else model).start(initial), initial
         for feeds in calls:
             if (expected := _expected(graph, feeds | before)) is None:
                 with pytest.raises(tenfuse.InputError):

@@ -14,7 +14,7 @@ from tenfuse.api.settings import Recipe, Settings, chosen_targets
 from tenfuse.api.state_names import given_state
 from tenfuse.api.variants import Build, Case
 from tenfuse.base.dtypes import Array
-from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.errors import InputError
 from tenfuse.base.options import Dim, Options
 from tenfuse.runtime.archive import is_archive
 from tenfuse.system.target import default_threads, host_target
@@ -57,8 +57,6 @@ def compile(
 
     options = Options(fusion, memory, threads, max_ops, scratch_limit, workspace_limit, precision)
     settings = Settings(options, chosen_targets(target, cpu), given_state(state))
-    if state and target != "cpu":
-        raise UnsupportedError("state= needs target='cpu'")
     if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
         from tenfuse.frontends.torch.exported import ExportedRecipe
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,18 @@ class Buffer:
     Without one it is whole, and may be an array of the caller's.
     """
 
-    __slots__ = ("_block", "address", "array", "axis")
+    __slots__ = ("address", "array", "axis", "block")
+    array: Any  # in a subclass, one on a device
 
     def __init__(self, array: Array, axis: int | None = None, block: Block | None = None) -> None:
-        self.array, self.axis, self.address, self._block = array, axis, address(array), block
+        self.array, self.axis, self.address, self.block = array, axis, address(array), block
 
     @staticmethod
     def empty(
         shape: Shape, dtype: np.dtype[Any], axis: int | None = None, old: Buffer | None = None
     ) -> Buffer:
         """It takes the memory of `old` if that suffices, and else leaves room to grow."""
-        size, block = math.prod(shape) * dtype.itemsize, old._block if old else None
+        size, block = math.prod(shape) * dtype.itemsize, old.block if old else None
         if block is None or block.size < size:
             # In small pages, so that rows take no memory before they are written.
             block = Block(size + size // 2 * bool(block), huge_pages=False)
@@ -45,6 +46,10 @@ class Buffer:
 
     def _rows(self, start: int, stop: int | None) -> tuple[Any, ...]:
         return (...,) if self.axis is None else (*[slice(None)] * self.axis, slice(start, stop))
+
+
+# As `Buffer.empty`, in the memory that a program works on.
+Allocate = Callable[[Shape, np.dtype[Any], int | None, Buffer | None], Buffer]
 
 
 class Kept(NamedTuple):

@@ -23,6 +23,7 @@ from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape, packed
 from tenfuse.runtime.artifact import Artifact
 from tenfuse.runtime.blocks import address
+from tenfuse.runtime.buffers import Buffer
 from tenfuse.runtime.ledger import Ledger
 from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.runtime.pool import HOST, pool_run
@@ -91,6 +92,11 @@ class Executable:
     def sizer(self) -> Sizer:
         results = [self._resources.results(port.name) for port in self.results]
         return Sizer(self.artifact, self._library.tf_sizes, self._request, results)
+
+    def empty_buffer(
+        self, shape: Shape, dtype: np.dtype[Any], axis: int | None, old: Buffer | None
+    ) -> Buffer:
+        return Buffer.empty(shape, dtype, axis, old)
 
     def workspace_bytes(self, shapes: Mapping[str, Shape]) -> int:
         key = tuple(shapes[port.name] for port in self.artifact.inputs)

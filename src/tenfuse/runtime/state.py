@@ -15,7 +15,7 @@ import numpy as np
 
 from tenfuse.base.dtypes import Array
 from tenfuse.runtime.arguments import Shape, packed
-from tenfuse.runtime.buffers import Buffer
+from tenfuse.runtime.buffers import Allocate, Buffer
 
 NO_BUFFER = Buffer(np.empty(0))
 
@@ -59,7 +59,7 @@ class State:
 
     @property
     def shapes(self) -> list[Shape]:
-        return unpacked(self.dims, (x.array.ndim for x in self.buffers))
+        return unpacked(self.dims, (len(x.array.shape) for x in self.buffers))
 
     def arrays(self) -> list[Array]:
         """Copies."""
@@ -89,7 +89,7 @@ class State:
         if self.buffers[n].axis is not None:
             self.buffers[n] = Buffer(self.contents(n, shape))
 
-    def make_room(self, n: int, shape: Shape, axis: int, extent: int) -> None:
+    def make_room(self, n: int, shape: Shape, axis: int, extent: int, empty: Allocate) -> None:
         """Gives the state a buffer of its own with that extent. Each step leaves it intact."""
         old, filled = self.buffers[n], words(self.filled)
         if old.axis == axis and old.array.shape[axis] == extent:
@@ -98,7 +98,7 @@ class State:
         if old.axis is None or (old.axis != axis and filled[n]):
             self.make_whole(n, shape)
             old, filled[n] = self.buffers[n], shape[axis]
-        new = Buffer.empty(with_dim(shape, axis, extent), old.array.dtype, axis)
+        new = empty(with_dim(shape, axis, extent), old.array.dtype, axis, None)
         if count := min(filled[n], shape[axis]):
             new.write(0, count, old.read(0, count))
         filled[n] = count

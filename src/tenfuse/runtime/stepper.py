@@ -35,6 +35,7 @@ class Stepper:
         artifact, layout = executable.artifact, executable.artifact.state
         assert layout
         self._executable, self._continues = executable, continues
+        self._empty = executable.empty_buffer
         self.slots, self.feeds, self._sizer = layout.slots, executable.feeds, executable.sizer()
         count, feeds, results = len(layout.slots), len(executable.feeds), len(executable.results)
         self._ports = artifact.inputs[feeds : feeds + count]
@@ -140,7 +141,7 @@ class Stepper:
             state.left, shapes = None, state.shapes
             following = unpacked(self._sizer.found[self._following], self._ranks)
             for n in self._taking_turns:
-                _take_turns(state, n, shapes[n], following[n])
+                self._take_turns(state, n, shapes[n], following[n])
             _note_addresses(state)
         return self._kept(state, self._unsaved)
 
@@ -158,16 +159,16 @@ class Stepper:
         saved, repeats = dict[int, Buffer](), not self._open and not self._unsaved
         for n, (slot, shape) in enumerate(zip(self.slots, shapes, strict=True)):
             if slot.axis is None:
-                _take_turns(state, n, shape, following[n])
+                self._take_turns(state, n, shape, following[n])
                 continue
             extent = state.capacity if slot.spare else following[n][slot.axis]
             whole = with_dim(following[n], slot.axis, extent)
             if whole == (with_dim(shape, slot.axis, extent) if slot.spare else shape):
-                state.make_room(n, shape, slot.axis, extent)
+                state.make_room(n, shape, slot.axis, extent, self._empty)
                 state.spares[n] = state.buffers[n]
                 saved[n] = _save(state, n, slot, starts[n], stops[n], words(ends)[n])
             else:  # which only a call can ask that does not read the state
-                state.spares[n] = Buffer.empty(whole, self._ports[n].dtype, slot.axis)
+                state.spares[n] = self._empty(whole, self._ports[n].dtype, slot.axis, None)
                 repeats = False
         _note_addresses(state)
         buffers, spares = list(state.spares), list(state.buffers)
@@ -210,11 +211,14 @@ class Stepper:
             new.spares[n] = NO_BUFFER
         new.dims = packed(shapes)
 
-
-def _take_turns(state: State, n: int, shape: Shape, following: Shape) -> None:
-    state.make_whole(n, shape)
-    dtype = state.buffers[n].array.dtype
-    state.spares[n] = Buffer.empty(following, dtype, None, state.spares[n])
+    def _take_turns(self, state: State, n: int, shape: Shape, following: Shape) -> None:
+        state.make_whole(n, shape)
+        old = state.buffers[n]
+        state.spares[n] = self._empty(following, old.array.dtype, None, state.spares[n])
+        if type(old) is not type(state.spares[n]):  # it has yet to move to the device
+            moved = self._empty(shape, old.array.dtype, None, None)
+            moved.write(0, 0, old.read())
+            state.buffers[n] = moved
 
 
 def _save(state: State, n: int, slot: Slot, start: int, stop: int, end: int) -> Buffer:

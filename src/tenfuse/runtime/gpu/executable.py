@@ -22,17 +22,21 @@ import numpy as np
 
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ResourceError
+from tenfuse.base.state import MEASURED
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.artifact import Artifact, TensorInfo
 from tenfuse.runtime.blocks import address
-from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.runtime.buffers import Buffer
+from tenfuse.runtime.executable import Executable, Planner, Resources
 from tenfuse.runtime.gpu.arrays import DeviceArray, host_array
+from tenfuse.runtime.gpu.buffers import DeviceBuffer
 from tenfuse.runtime.gpu.device import Device, open_device
 from tenfuse.runtime.gpu.launcher import Launcher, compiled_for_more
 from tenfuse.runtime.gpu.queue import Arena, Memory, Queue
 from tenfuse.runtime.gpu.session import Session
 from tenfuse.runtime.ledger import Ledger
+from tenfuse.runtime.sizer import Plan
 from tenfuse.runtime.stopping import Stop, refuse_if_stopped
 
 # A warp's loads are coalesced best from such a boundary on.
@@ -59,46 +63,53 @@ class GpuExecutable(Executable):
         self._code = artifact.device
         self._session: Session = resources.sessions.setdefault(self._code.kind, Session())
         self._loaded: _Loaded | None = None
-        self._input_names = {port.name for port in artifact.inputs}
+        self._input_names = {port.name for port in self.feeds}
 
     @property
     def device(self) -> Device:
         return open_device(self._code.kind, self._code.number)
 
-    def run(
+    def empty_buffer(
+        self, shape: Shape, dtype: np.dtype[Any], axis: int | None, old: Buffer | None
+    ) -> Buffer:
+        return DeviceBuffer.on(self.device.queue, shape, dtype, axis, old)
+
+    def step(
         self,
         feeds: Mapping[str, Any],
-        out: Mapping[str, Any] | None = None,
-        seconds: list[float] | None = None,
-        key: int = 0,
-        stop: Stop | None = None,
+        out: Mapping[str, Any] | None,
+        seconds: list[float] | None,
+        key: int,
+        stop: Stop | None,
+        planner: Planner | None,
     ) -> dict[str, Any]:
         """If any input is on the device, so are the results that `out` does not name."""
         refuse_if_stopped(stop)
-        artifact = self.artifact
         if type(feeds) is not dict or feeds.keys() != self._input_names:
-            arguments.check_names(feeds, artifact.inputs, "input", all_needed=True)
+            arguments.check_names(feeds, self.feeds, "input", all_needed=True)
             feeds = dict(feeds)  # whose values are the same objects each time
         if out is not None:
-            arguments.check_names(out, artifact.outputs, "output", all_needed=False)
+            arguments.check_names(out, self.results, "output", all_needed=False)
         device, out = self.device, dict(out or {})
         there = {f"the input {name!r}": x for name, x in feeds.items() if device.holds(x)}
         stay = bool(there)
         there |= {f"out[{name!r}]": x for name, x in out.items() if device.holds(x)}
         queue, borrowed = device.borrow(there)
         with self._session.lock, queue:
-            inputs = [_input(borrowed.get(id(x := feeds[p.name]), x), p) for p in artifact.inputs]
+            inputs = [_input(borrowed.get(id(x := feeds[p.name]), x), p) for p in self.feeds]
             targets = {name: borrowed.get(id(x), x) for name, x in out.items()}
             shapes = tuple([x.shape for x in inputs])
-            plan = self._plans.get(shapes) or self._admit(shapes)
-            if artifact.draws:
+            plan = self._plans.get(shapes) or self._admit(shapes, planner)
+            following: list[Tensor] = []
+            if kept := plan.kept:
+                inputs += [x.array for x in (*kept.states, *kept.more_inputs)]
+                following = [x.array for x in (*kept.following, *kept.more_outputs)]
+            if self.artifact.draws:
                 inputs.append(np.array(key, np.uint64))
             if self._open_ended:
-                return self._call_open_ended(queue, plan, inputs, targets, seconds) | out
+                return self._call_open_ended(queue, plan, inputs, following, targets, seconds) | out
             outputs: dict[str, Tensor] = {}
-            for port, (name, shape, dtype, size, _) in zip(
-                artifact.outputs, plan.outputs, strict=True
-            ):
+            for port, (name, shape, dtype, size, _) in zip(self.results, plan.outputs, strict=True):
                 if name in targets:
                     _check_target(targets[name], port, shape, [*inputs, *outputs.values()])
                     outputs[name] = targets[name]
@@ -107,14 +118,16 @@ class GpuExecutable(Executable):
                     outputs[name] = device.ARRAY(queue, memory, shape, dtype)
                 else:
                     outputs[name] = host_array(shape, dtype)
-            self.call(queue, plan.dims, plan.workspace_bytes, inputs, [*outputs.values()], seconds)
+            written = [*outputs.values(), *following]
+            self.call(queue, plan.dims, plan.workspace_bytes, inputs, written, seconds)
         return outputs | out
 
     def _call_open_ended(
         self,
         queue: Queue,
-        plan: Any,
+        plan: Plan,
         inputs: Sequence[Tensor],
+        following: Sequence[Tensor],
         targets: Mapping[str, Tensor],
         seconds: list[float] | None,
     ) -> dict[str, Any]:
@@ -123,10 +136,11 @@ class GpuExecutable(Executable):
         found = {
             name: DeviceArray.empty(queue, shape, dtype) for name, shape, dtype, *_ in plan.outputs
         }
+        written = [*found.values(), *following]
         while True:
             size, times = ledger.workspace_bytes, None if seconds is None else list[float]()
             try:
-                self.call(queue, plan.dims, size, inputs, [*found.values()], times, ledger)
+                self.call(queue, plan.dims, size, inputs, written, times, ledger)
                 break
             except InputError:
                 if not ledger.grow():
@@ -168,7 +182,8 @@ class GpuExecutable(Executable):
             if isinstance(x, np.ndarray):
                 offsets[number], end, waits = end, _aligned(end + x.nbytes), True
             elif not device.ANY_ADDRESS:
-                offsets[x.memory], end = end, _aligned(end + x.memory.size)
+                if x.memory not in offsets:
+                    offsets[x.memory], end = end, _aligned(end + x.memory.size)
             elif x.queue is not queue:
                 waits = True
         workspace = session.memory(Arena.WORKSPACE, workspace_bytes)
@@ -182,6 +197,9 @@ class GpuExecutable(Executable):
                 queue.fill(memory, 0, memory.size, 0xFF)
             if self._code.checks:
                 queue.fill(ports, 0, _STATUS_BYTES, 0)
+            for place, offset in offsets.items():
+                if isinstance(place, Memory):
+                    queue.copy(ports, offset, place, 0, place.size)
             for number, x in enumerate(tensors):
                 if isinstance(x, np.ndarray):
                     loaded.places[number] = ports.address + offsets[number]
@@ -191,9 +209,11 @@ class GpuExecutable(Executable):
                     loaded.places[number] = x.ptr
                 else:
                     loaded.places[number] = ports.address + offsets[x.memory] + x.offset
-                    queue.copy(ports, offsets[x.memory], x.memory, 0, x.memory.size)
             if status := loaded.launcher.run(queue, (loaded.weights, workspace, ports), seconds):
-                raise self._fault(status, call.call.detail)
+                fault = self._fault(status, call.call.detail)
+                if fault.args == (MEASURED,) and isinstance(x := outputs[-1], np.ndarray):
+                    DeviceArray(queue, ports, x.shape, x.dtype, offsets[len(tensors) - 1]).read(x)
+                raise fault
             for number, x in enumerate(outputs if offsets else (), len(inputs)):
                 if isinstance(x, np.ndarray):
                     DeviceArray(queue, ports, x.shape, x.dtype, offsets[number]).read(x)

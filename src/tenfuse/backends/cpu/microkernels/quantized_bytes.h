@@ -1,6 +1,6 @@
 /* Rows in int8 times a quantized matrix: `quantized_bytes.py` has the method. */
 #define TF_ROWS (TF_LANES == 16 ? 6 : 3)
-#define TF_NEAR_BYTES (28 << 10) /* of a panel that can wait in the first-level cache */
+#define TF_LEAD_WORDS 32
 
 typedef struct { i64 scales, sums, bytes; } tf_record;
 
@@ -70,17 +70,20 @@ TF_INLINE i32v tf_fields(u32r word, int n) { return (i32r)(word >> n * TF_BITS &
 TF_INLINE i32v tf_first_dot(const u8 *x, tf_record at, i64 block) {
   return tf_splat_i32v(TF_ZEROS == TF_NONE ? ((const i32 *)(x + at.sums))[block] : 0);
 }
-TF_INLINE f32v tf_add_block(f32v total, i32v dot, const u8 *x, tf_record at, i64 block, f32v scales, f32v zeros) {
+TF_INLINE f32v tf_add_block(f32v total, i32v dot, const f32 *scale, const f32 *sum, f32v scales, f32v zeros) {
   f32v real = __builtin_convertvector(dot, f32r);
-  if (TF_ZEROS != TF_NONE) real = tf_fma_f32v(zeros, tf_splat_f32v(((const f32 *)(x + at.sums))[block]), real);
-  return tf_fma_f32v(real, scales * ((const f32 *)(x + at.scales))[block], total);
+  if (TF_ZEROS != TF_NONE) real = tf_fma_f32v(zeros, tf_splat_f32v(*sum), real);
+  return tf_fma_f32v(real, scales * *scale, total);
 }
 
-/* Without `ahead`, each group fetches the line that it will need of the panel at `next`. */
+/* Without `ahead`, each group fetches its words a little early, and at last those of the panel that
+ * lies `next` bytes on. Several such streams come from memory faster than one does. */
 TF_INLINE void tf_tile(const int rows, f32 *results, const u8 *x, tf_record at, const tf_panel *panel, tf_ahead *ahead, i64 next) {
   f32v totals[TF_ROWS][TF_VECTORS];
   TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) totals[r][v] = (f32v){0};
+  const i64 all = panel->blocks * TF_WORDS, lead = tf_imin(TF_LEAD_WORDS, all);
   for (i64 block = 0; block < panel->blocks; block++) {
+    const i64 soon = lead * 64 + (block * TF_WORDS + lead < all ? 0 : next - all * 64);
     i32v dots[TF_ROWS][TF_VECTORS], halves[TF_ROWS][TF_VECTORS];
     if (ahead) tf_fetch_ahead(ahead);
     else TF_EACH(g, TF_WIDTH / 16)
@@ -89,7 +92,7 @@ TF_INLINE void tf_tile(const int rows, f32 *results, const u8 *x, tf_record at, 
     _Pragma("GCC unroll 8") for (int w = 0; w < TF_WORDS; w++) {
       u32r words[TF_VECTORS];
       TF_EACH(v, TF_VECTORS) words[v] = tf_word(panel, v, block * TF_WORDS + w);
-      if (!ahead) TF_EACH(g, TF_WIDTH / 16) __builtin_prefetch(panel->words[g * 16 / TF_LANES] + (block * TF_WORDS + w) * 64 + next);
+      if (!ahead) TF_EACH(g, TF_WIDTH / 16) __builtin_prefetch(panel->words[g * 16 / TF_LANES] + (block * TF_WORDS + w) * 64 + soon);
       TF_EACH(n, TF_FIELDS) TF_EACH(r, rows) {
         const i32v bytes = tf_splat_i32v(TF_AT(i32, x + r * at.bytes + block * TF_BLOCK + (w * TF_FIELDS + n) * 4));
         TF_EACH(v, TF_VECTORS) {
@@ -105,56 +108,91 @@ TF_INLINE void tf_tile(const int rows, f32 *results, const u8 *x, tf_record at, 
     }
     TF_EACH(v, TF_VECTORS) {
       const f32v scales = tf_of_block(TF_SCALES, panel->scales[v], block), zeros = tf_of_block(TF_ZEROS, panel->zeros[v], block);
-      TF_EACH(r, rows) totals[r][v] = tf_add_block(totals[r][v], dots[r][v], x + r * at.bytes, at, block, scales, zeros);
+      TF_EACH(r, rows) {
+        const u8 *const own = x + r * at.bytes + block * 4;
+        totals[r][v] = tf_add_block(totals[r][v], dots[r][v], (const f32 *)(own + at.scales), (const f32 *)(own + at.sums), scales, zeros);
+      }
     }
   }
   TF_EACH(r, rows) TF_EACH(v, TF_VECTORS) tf_store_f32v(results + r * TF_WIDTH + v * TF_LANES, totals[r][v]);
 }
 
 #if TF_TILES
-/* The dots of 16 rows at a time on Intel's tiles, for a piece of the depth that is unpacked once.
- * They are exact, so the results are those of `tf_tile`, bit for bit. */
+/* The dots of 16 rows and 16 columns at a time on Intel's tiles, for a piece of the depth that is
+ * unpacked once. They are exact, so the results are those of `tf_tile`, bit for bit. */
 #define TF_STEP (TF_BLOCK % 64 ? TF_BLOCK % 32 ? 16 : 32 : 64)
-#define TF_PIECE (TF_BLOCK < 256 ? 256 / TF_BLOCK : 1) /* blocks */
+#define TF_PIECE (TF_BLOCK < 768 ? 768 / TF_BLOCK : 1) /* blocks */
+#define TF_ACROSS (16 / TF_LANES)
+
+/* Fields become signed if their zero point is the middle. */
+#if TF_ZEROS
+#define TF_CENTERED(fields) (fields)
+#define TF_FIELD_PRODUCT(...) TF_TILE_PRODUCT(tdpbsud, __VA_ARGS__)
+#else
+#define TF_CENTERED(fields) (i32r)(((u32r)(fields) + 0x01010101u * (128 - (1 << (TF_BITS - 1)))) ^ 0x80808080u)
+#define TF_FIELD_PRODUCT(...) TF_TILE_PRODUCT(tdpbssd, __VA_ARGS__)
+#endif
+
+/* A tile takes long to multiply and to store. So the tiles run two blocks ahead of the vectors, in
+ * two sets of registers, and the dots wait in a ring. */
+typedef struct { const u8 *x; i64 block, made, wanted; } tf_lead;
+typedef i32v tf_dots[16][TF_ACROSS];
+
+#define TF_LEAD_ON(dots, rows, columns, last) do { \
+    if (lead->made < lead->wanted) { \
+      TF_ZERO_TILE(dots); \
+      for (i64 k = lead->block * TF_BLOCK; k < (lead->block + 1) * TF_BLOCK; k += TF_STEP) { \
+        TF_LOAD_TILE(rows, lead->x + k, stride); \
+        TF_LOAD_TILE(columns, bytes + k / 4 * TF_ACROSS, 64); \
+        TF_FIELD_PRODUCT(dots, rows, columns); \
+      } \
+    } \
+    TF_STORE_TILE(last, ring[(lead->made - 1) & 3], 64); \
+  } while (0)
+
+TF_INLINE void tf_advance(tf_lead *lead, tf_dots *ring, const i32v *bytes, i64 blocks, i64 stride) {
+  if (lead->made & 1) TF_LEAD_ON(1, 5, 7, 0);
+  else TF_LEAD_ON(0, 4, 6, 1);
+  lead->made++;
+  if (++lead->block == blocks) lead->block = 0, lead->x += 16 * stride;
+}
 
 static void tf_on_tiles(f32 *results, const u8 *records, i64 rows, tf_record at, const tf_panel *panel, const u8 *next) {
-  i32v bytes[TF_PIECE * TF_BLOCK / 4][TF_VECTORS], dots[TF_PIECE][16][TF_VECTORS];
-  tf_ahead ahead = tf_plan_ahead(next, TF_WORDS * 128 + 128, rows / 16);
+  i32v bytes[TF_PIECE * TF_BLOCK / 4][TF_ACROSS] __attribute__((aligned(64)));
+  tf_dots ring[4] __attribute__((aligned(64)));
+  f32 of_rows[2][16][(TF_PIECE + 15) & -16]; /* scales and sums, at distances that need no register */
+  tf_ahead ahead = tf_plan_ahead(next, TF_WORDS * 64 + 64, rows / 16);
   tf_shape_tiles(TF_STEP);
-  for (i64 first = 0; first < panel->blocks; first += TF_PIECE) {
-    const i64 count = tf_imin(TF_PIECE, panel->blocks - first);
-    for (i64 w = 0; w < count * TF_WORDS; w++)
-      TF_EACH(v, TF_VECTORS) TF_EACH(n, TF_FIELDS) bytes[w * TF_FIELDS + n][v] = tf_fields(tf_word(panel, v, first * TF_WORDS + w), n);
-    for (i64 row = 0; row < rows; row += 16) {
-      const u8 *const x = records + row * at.bytes;
-      for (i64 block = 0; block < count; block++) {
-        tf_fetch_ahead(&ahead);
-        TF_ZERO_TILE(0);
-        TF_ZERO_TILE(1);
-        for (i64 k = block * TF_BLOCK; k < (block + 1) * TF_BLOCK; k += TF_STEP) {
-          TF_LOAD_TILE(4, x + first * TF_BLOCK + k, at.bytes);
-          TF_LOAD_TILE(6, bytes[k / 4], 128);
-          TF_LOAD_TILE(7, (u8 *)bytes[k / 4] + 64, 128);
-          TF_TILE_PRODUCT(tdpbsud, 0, 4, 6);
-          TF_TILE_PRODUCT(tdpbsud, 1, 4, 7);
-        }
-        TF_STORE_TILE(0, dots[block], 128);
-        TF_STORE_TILE(1, (u8 *)dots[block] + 64, 128);
-      }
-      TF_EACH(v, TF_VECTORS) {
-        f32v totals[16];
-        TF_EACH(r, 16) totals[r] = first ? tf_load_f32v(results + (row + r) * 32 + v * TF_LANES) : (f32v){0};
-        for (i64 block = first; block < first + count; block++) {
-          const f32v scales = tf_of_block(TF_SCALES, panel->scales[v], block), zeros = tf_of_block(TF_ZEROS, panel->zeros[v], block);
-          TF_EACH(r, 16) {
-            const i32v dot = dots[block - first][r][v] + tf_first_dot(x + r * at.bytes, at, block);
-            totals[r] = tf_add_block(totals[r], dot, x + r * at.bytes, at, block, scales, zeros);
+  for (int side = 0; side < TF_VECTORS; side += TF_ACROSS)
+    for (i64 first = 0; first < panel->blocks; first += TF_PIECE) {
+      const i64 count = tf_imin(TF_PIECE, panel->blocks - first);
+      for (i64 w = 0; w < count * TF_WORDS; w++)
+        TF_EACH(v, TF_ACROSS) TF_EACH(n, TF_FIELDS)
+          bytes[w * TF_FIELDS + n][v] = TF_CENTERED(tf_fields(tf_word(panel, side + v, first * TF_WORDS + w), n));
+      tf_lead lead = {records + first * TF_BLOCK, 0, 0, rows / 16 * count};
+      TF_EACH(n, 2) tf_advance(&lead, ring, *bytes, count, at.bytes);
+      for (i64 row = 0; row < rows; row += 16) {
+        f32 *const own = results + row * TF_WIDTH + side * TF_LANES;
+        f32v totals[16][TF_ACROSS];
+        for (i64 k = 0; k < count; k += TF_LANES)
+          TF_EACH(kind, 1 + !!TF_ZEROS) TF_EACH(r, 16) {
+            const f32 *const from = (const f32 *)(records + (row + r) * at.bytes + (kind ? at.sums : at.scales));
+            tf_store_f32v(of_rows[kind][r] + k, tf_load_below(from + first, k, count));
+          }
+        TF_EACH(r, 16) TF_EACH(v, TF_ACROSS) totals[r][v] = first ? tf_load_f32v(own + r * TF_WIDTH + v * TF_LANES) : (f32v){0};
+        for (i64 block = 0; block < count; block++) {
+          tf_fetch_ahead(&ahead);
+          tf_advance(&lead, ring, *bytes, count, at.bytes);
+          TF_EACH(v, TF_ACROSS) {
+            const f32v scales = tf_of_block(TF_SCALES, panel->scales[side + v], first + block);
+            const f32v zeros = tf_of_block(TF_ZEROS, panel->zeros[side + v], first + block);
+            TF_EACH(r, 16)
+              totals[r][v] = tf_add_block(totals[r][v], ring[(lead.made - 3) & 3][r][v], &of_rows[0][r][block], &of_rows[1][r][block], scales, zeros);
           }
         }
-        TF_EACH(r, 16) tf_store_f32v(results + (row + r) * 32 + v * TF_LANES, totals[r]);
+        TF_EACH(r, 16) TF_EACH(v, TF_ACROSS) tf_store_f32v(own + r * TF_WIDTH + v * TF_LANES, totals[r][v]);
       }
     }
-  }
 }
 #endif
 
@@ -162,7 +200,7 @@ TF_SHARED void $_multiply(void *results, const void *records, i64 rows, const vo
   const tf_panel panel = tf_find_panel(start, columns, depth);
   const tf_record at = tf_find_record(panel.blocks);
   const i64 panel_bytes = (panel.words[0] - (const u8 *)start + panel.blocks * TF_WORDS * 64) * (TF_WIDTH / 16);
-  if (rows == 1 && panel_bytes <= TF_NEAR_BYTES) return tf_tile(1, results, records, at, &panel, 0, panel_bytes);
+  if (rows == 1) return tf_tile(1, results, records, at, &panel, 0, panel_bytes);
   tf_ahead ahead = tf_plan_ahead((const u8 *)start + panel_bytes, panel_bytes / panel.blocks, (rows + TF_ROWS - 1) / TF_ROWS);
   i64 r = 0;
 #if TF_TILES

@@ -380,3 +380,21 @@ def test_only_a_file_with_state_is_of_the_second_format(attending, tmp_path):
         streams = model.start(), attending.start()
         for feeds in (tokens([1, 2]), tokens([3])):
             assert_array_equal(*(x.run(feeds)["y"] for x in streams))
+
+
+@pytest.mark.slow
+def test_one_compile_shares_out_the_products_of_a_single_row():
+    """Without state, the layers are one kernel, whose tiles are rows."""
+    source = parse(
+        """(float[sequence, 256] x, float[rows, 256] past)
+            => (float[sequence, 256] y, float[total, 256] present) {
+          present = Concat<axis=0>(past, x)
+          wide = MatMul(x, up)
+          active = Relu(wide)
+          y = MatMul(active, down)
+        }""",
+        up=floats(256, 1024),
+        down=floats(1024, 256),
+    )
+    report = tenfuse.compile(source, state=CACHE, threads=2).explain({"x": (1, 256)})
+    assert [x.tiles > 1 for x in report.kernels if "contract" in x.name] == [True, True]

@@ -33,6 +33,7 @@ class Symbol:
     """A free size. `label` is the user's text; the variable's name is ours.
 
     A `computed` one is known only as the program runs, and may have a declared maximum, `most`.
+    One that `steps` counts the rows that a call adds to a state, so in most calls it is 1.
     """
 
     var: Var
@@ -40,6 +41,7 @@ class Symbol:
     typical: int
     computed: bool = False
     most: int | None = None
+    steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,11 @@ class Signature:
     @cached_property
     def typical(self) -> dict[Var, int]:
         return {symbol.var: symbol.typical for symbol in self.symbols}
+
+    @cached_property
+    def one_step(self) -> dict[Var, int]:
+        """The sizes of a call that adds one row to the state."""
+        return self.typical | {symbol.var: 1 for symbol in self.symbols if symbol.steps}
 
     def bind(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[Var, int]:
         """The symbols' values for inputs of these shapes."""

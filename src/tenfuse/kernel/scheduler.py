@@ -138,8 +138,10 @@ class Scheduler(ABC):
 
     def _too_serial(self, matching: Matching) -> Refusal | None:
         """Whether the group has lost the parallelism of a stage that is large enough to need it."""
-        typical = self.program.signature.typical
+        typical, step = self.program.signature.typical, self.program.signature.one_step
         refusal = self._starves(matching, typical, _PARALLEL_WORK)
+        if not refusal and step != typical:
+            refusal = self._starves(matching, step, _PARALLEL_WORK)
         return refusal or self._starves(matching, dict.fromkeys(typical, 1), _HEAVY_ITEM)
 
     def _starves(self, matching: Matching, sizes: Mapping[Var, int], work: int) -> Refusal | None:

@@ -33,6 +33,8 @@ _SERVER_THREADS = 64
 _HUGE = 16
 # The share of blocks that a mask on positions is taken to leave.
 _VISIBLE = 0.7
+# A routine fetches the weights that lie next, so those of a tile that skips them come twice.
+_SKIPPING = 2
 # Bytes that one core moves in a cycle. What another kernel just wrote lies partly with other cores.
 _SECOND_LEVEL, _NEIGHBOR, _THIRD_LEVEL, _MAIN_MEMORY = 40, 16, 11, 5
 
@@ -120,4 +122,5 @@ def _fetch_cycles(
     held = touched if access.variables.isdisjoint(innermost) else whole
     cold = min(touched * tiles, whole + held * (machine.threads - 1))
     again = _SECOND_LEVEL if held < target.l2_bytes / 2 else _THIRD_LEVEL
+    cold *= _SKIPPING if plan.skips_panels(access) else 1
     return cold / first + (touched * tiles - cold) / again * (held > target.l1_bytes / 2)

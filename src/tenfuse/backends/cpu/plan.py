@@ -135,6 +135,16 @@ class Plan:
     def weight_of(self, nest: VectorNest) -> Load | None:
         return next((x for x in nest.loads if x.buffer in self.region.weights), None)
 
+    def skips_panels(self, access: Load) -> bool:
+        """Whether a tile takes only some of the panels from each of several runs of a weight."""
+        return any(
+            x.lane in self.cuts
+            and self.cuts[x.lane].capacity != extent(x.lane).value
+            and not access.variables.isdisjoint(set(x.axes) - self.cuts.keys())
+            for x in self.nests
+            if x.routine and x.lane and self.weight_of(x) is access
+        )
+
     def depth_cut(self, nest: VectorNest) -> Cut | None:
         """For the outermost summed axis, where a whole panel of weights would crowd the cache."""
         weight = self.weight_of(nest)

@@ -3,7 +3,8 @@
     a = x @ w;  y = relu(a)   ->   tiles of 128 x 64, 6 x 64 in registers, 21 microseconds
 
 A kernel's modelled time is that at the typical sizes, plus that of a few calls with every free size
-at 1, since one kernel serves both.
+at 1, since one kernel serves both. With a growing state, those calls are steps instead: as many as
+a typical call has rows, since a stream takes about as many rows one at a time as it does at once.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from tenfuse.backends.cpu.cost import Machine, cost
 from tenfuse.backends.cpu.emit.kernel import Variant, emit_kernel
 from tenfuse.backends.cpu.microkernels import microkernels_for
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
+from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.plan_region import Choice, Setting, plan_region, risk
 from tenfuse.base.options import Options
 from tenfuse.ir.stages import Stage, Stages, extent
@@ -52,10 +54,16 @@ class CpuScheduler(Scheduler):
         if isinstance(choice, Refusal):
             return choice if region.shared else UnboundedRegion()
         seconds = choice.cost.seconds * risk(choice)
-        if share := min(math.isqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE):
-            lengths = region.lengths_at(dict.fromkeys(typical, 1))
-            machine = self.setting.machine
-            seconds += share * cost(choice.plan, lengths, choice.scratch_bytes, machine).seconds
+        few = self.program.signature.one_step
+        if few != typical:
+            share = max(typical[x] for x in typical if typical[x] != few[x])
+            small = self._for_few(choice.plan) or choice
+        else:
+            share = min(math.isqrt(math.prod(typical.values())) // 2, _LARGEST_SHARE)
+            few, small = dict.fromkeys(typical, 1), choice
+        if share:
+            lengths, machine = region.lengths_at(few), self.setting.machine
+            seconds += share * cost(small.plan, lengths, small.scratch_bytes, machine).seconds
         return choice, replace(choice.cost, seconds=seconds)
 
     def kernels(self, name: str, wiring: Wiring) -> Kernels:
@@ -63,13 +71,18 @@ class CpuScheduler(Scheduler):
 
     def _variants(self, wiring: Wiring) -> list[Variant]:
         plan = self.choice(wiring).plan
-        if plan.forced is None or (length := extent(plan.forced)).value is not None:
+        if not plan.forced or not (other := self._for_few(plan)):
             return [Variant(plan)]
-        sizes = self.program.signature.typical | dict.fromkeys(length.variables, 1)
-        other = plan_region(plan.region, sizes, self.setting)
+        return [Variant(other.plan, expr.less(extent(plan.forced), _FEW)), Variant(plan)]
+
+    def _for_few(self, plan: Plan) -> Choice | None:
+        """What takes over where the axis that the plan forces on the lanes is short."""
+        if plan.forced is None or (length := extent(plan.forced)).value is not None:
+            return None
         # Where the reduced sizes shrink along with the lanes, little time is at stake.
         lengths = [extent(axis) for task in plan.region.tasks for axis in task.inner]
-        independent = any(not x.variables <= length.variables for x in lengths)
-        if not independent or not isinstance(other, Choice) or other.plan.forced:
-            return [Variant(plan)]
-        return [Variant(other.plan, expr.less(length, _FEW)), Variant(plan)]
+        if all(x.variables <= length.variables for x in lengths):
+            return None
+        sizes = self.program.signature.typical | dict.fromkeys(length.variables, 1)
+        other = plan_region(plan.region, sizes, self.setting)
+        return other if isinstance(other, Choice) and not other.plan.forced else None

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenfuse import expr
 from tenfuse.backends.cpu.layout import Layout
+from tenfuse.backends.cpu.microkernels.multiply_add import MultiplyAdd
 from tenfuse.expr import ONE, Index, Op, Var
 from tenfuse.expr.value import Load, Value, call, const
 from tenfuse.ir.stages import Map, Reduce, extent, flatten, indices
@@ -77,5 +78,8 @@ def split_stream(region: Region, sections: Sections, layouts: Mapping[str, Layou
             body = unless_nan(body, body, const(0, body.dtype)) if each.cleaned else body
             merge.append(Task(f"{value.buffer}_weight", (*layouts[name].axes, part), Map(), body))
             term = call(Op.MUL, merge[-1].own, term)
-        merge.append(Task(value.buffer, axes, Reduce(each.combiner, (part,)), term, inner=(part,)))
+        total = Task(value.buffer, axes, Reduce(each.combiner, (part,)), term, inner=(part,))
+        own_ways = (x.microkernels for x in sections.loop if x.name == value.buffer)
+        plain = tuple(x for ways in own_ways for x in ways if isinstance(x, MultiplyAdd))
+        merge.append(replace(total, microkernels=plain) if each.shift else total)
     return Split(own, part, tuple(spill), tuple(merge), common)

@@ -78,10 +78,12 @@ def keep_state(graph: g.Graph, state: Mapping[str, str]) -> g.Graph:
     )
     rows = (x.following[x.axis].evaluate(signature.typical) for x in updates if x and x.spare)
     symbols = Symbol(capacity, "capacity", max([1, *rows])), Symbol(measuring, "measuring", 1)
+    windows = (x.window for x, y in zip(updates, layout.slots, strict=True) if x and not y.once)
+    stepping = {var for x in windows for var in (x.stop - x.start).variables if var in places}
     signature = replace(
         signature,
         inputs=(*inputs, *signature.inputs[len(signature.fed) :]),
-        symbols=(*signature.symbols, *symbols),
+        symbols=(*(replace(x, steps=x.var in stepping) for x in signature.symbols), *symbols),
         state=layout,
         state_sizes=sizes,
     )

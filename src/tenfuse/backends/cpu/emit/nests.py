@@ -152,7 +152,9 @@ def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
         finish = Point(frame, nest, at, _SCALAR, total).stores([anchor, *nest.epilogue])
         return (*(Let(partial, empty) for partial in partials), *steps, Let(total, value), *finish)
 
-    return frame.loops(nest.axes, {}, result)
+    # The few rows of a split stream take each of its elements while that is at hand.
+    first = frame.plan.streamed if frame.plan.split else None
+    return frame.loops(sorted(nest.axes, key=lambda axis: axis is not first), {}, result)
 
 
 def _scan_along_lanes(frame: Frame, nest: VectorNest, scan: Scan) -> Body:

@@ -25,7 +25,7 @@ _LONG_STEP, _STEPS_AHEAD = 512, 16
 
 def prefetches(frame: Frame, host: VectorNest) -> list[Load]:
     """The places to fetch at each point of the nest, in terms of its axes."""
-    plan, found = frame.plan, _further_down(frame, host)
+    plan, found = frame.plan, _further_down(frame, host) + _for_next_product(frame, host)
     for position, reader in enumerate(plan.nests):
         for load in _far_operands(plan, reader):
             hosts = [nest for nest in plan.nests if _lines(plan, nest, load)]
@@ -58,6 +58,25 @@ def _further_down(frame: Frame, nest: VectorNest) -> list[Load]:
             and frame.plan.lengths[nest.inner[-1]] > 2 * _STEPS_AHEAD
         ):
             found.append(Load(load.dtype, load.buffer, (address + step * _STEPS_AHEAD,), ONE))
+    return found
+
+
+def _for_next_product(frame: Frame, host: VectorNest) -> list[Load]:
+    """With few rows, a stream's products wait for memory. Each fetches the rows of the next one."""
+    plan, axis, found = frame.plan, frame.plan.streamed, []
+    products = [x for x in plan.loop if x.anchor and x.anchor.factors and not x.routine]
+    if not plan.split or not axis or host not in products or host.lane in (None, axis):
+        return []
+    reader = products[(products.index(host) + 1) % len(products)]
+    for load in filter(plan.is_parameter, reader.loads):
+        address, own = load.index[0], {*host.axes, *host.inner} - {host.lane}
+        step, others = address.stride(axis), (load.variables & plan.lengths.keys()) - own
+        if step is None or step is ZERO or len(others) != 1 or len(load.loads) > 1:
+            continue
+        if host.lane and address.stride(along := min(others, key=str)) is ONE:
+            address = substitute(address, {along: host.lane.index})
+            address += step * frame.span(axis).length * (reader is products[0])
+            found.append(Load(load.dtype, load.buffer, (address,), ONE))
     return found
 
 

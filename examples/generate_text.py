@@ -1,55 +1,49 @@
-"""Continue a text with SmolLM2, one token at a time, with a key-value cache.
+"""Chat with SmolLM2. A stream keeps the key-value cache, so each turn feeds only its new tokens.
 
     python examples/export_language_model.py HuggingFaceTB/SmolLM2-135M-Instruct smollm2.onnx
-    python examples/generate_text.py smollm2.onnx "The three primary colors are"
+    python examples/generate_text.py smollm2.onnx
 
+It answers each line of its input. The 4-bit file of onnxruntime-genai's builder works too.
 Needs huggingface-hub and tokenizers.
 """
 
 import sys
-from itertools import islice, takewhile
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import tenfuse
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NEW_TOKENS = 32
+SYSTEM = "You are a helpful assistant."
+MOST_TOKENS = 256
 
 
-def generate(model, prompt):
-    """Yield the likeliest next token, without end. The first step has an empty cache."""
-    cache = {
-        port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), port.dtype)
-        for port in model.inputs
-        if port.name.startswith("past_key_values")
-    }
-    tokens, seen = prompt, 0
-    while True:
-        feeds = {
-            "input_ids": np.array([tokens]),
-            "attention_mask": np.ones((1, seen + len(tokens)), np.int64),
-            "position_ids": seen + np.arange(len(tokens))[None],
-        }
-        logits, *present = model.run(feeds | cache).values()
-        cache = dict(zip(cache, present, strict=True))
-        tokens, seen = [int(logits[0, -1].argmax())], seen + len(tokens)
-        yield tokens[0]
-
-
-def main(path, text):
+def main(path):
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    # Sizes stay free, but the kernels are tuned for one new token at a time.
-    step = ("batch", tenfuse.Dim("sequence", typical=1))
-    model = tenfuse.compile(path, shapes={"input_ids": step, "position_ids": step})
-    end = tokenizer.token_to_id("<|im_end|>")
-    tokens = takewhile(lambda token: token != end, generate(model, tokenizer.encode(text).ids))
-    print(text + tokenizer.decode(list(islice(tokens, NEW_TOKENS))))
+    model = tenfuse.compile(path, state={"past_key_values.*": "present.*"})
+    positioned = any(port.name == "position_ids" for port in model.inputs)
+    stream, seen = model.start(), 0
+    tokens = tokenizer.encode(f"<|im_start|>system\n{SYSTEM}").ids  # those yet to be fed
+    for line in sys.stdin:
+        turn = f"<|im_end|>\n<|im_start|>user\n{line.strip()}<|im_end|>\n<|im_start|>assistant\n"
+        tokens, text = tokens + tokenizer.encode(turn).ids, DecodeStream()
+        for _ in range(MOST_TOKENS):
+            seen += len(tokens)
+            feeds = {"input_ids": [tokens], "attention_mask": np.ones((1, seen), np.int64)}
+            if positioned:
+                feeds["position_ids"] = np.arange(seen - len(tokens), seen)[None]
+            tokens = [int(stream.run(feeds)["logits"][0, -1].argmax())]
+            if tokens == [tokenizer.token_to_id("<|im_end|>")]:
+                tokens = []
+                break
+            print(text.step(tokenizer, tokens[0]) or "", end="", flush=True)
+        print()
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 2:
         sys.exit(__doc__)
-    main(*sys.argv[1:])
+    main(sys.argv[1])

@@ -1,5 +1,7 @@
 """The examples print what transformers computes."""
 
+import io
+
 import numpy as np
 import pytest
 
@@ -49,18 +51,27 @@ def test_a_picture_gets_the_same_labels(capsys, tmp_path):
     )
 
 
-def test_text_generation_picks_the_same_tokens(capsys):
+def test_a_chat_picks_the_same_tokens(capsys, monkeypatch):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from examples import generate_text
 
-    text = "The three primary colors are"
-    generate_text.main(onnx_path("smollm2_cached"), text)
+    questions = ["Name three primary colors.", "Which of them is the sky's?"]
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(questions)))
+    monkeypatch.setattr(generate_text, "MOST_TOKENS", 20)
+    generate_text.main(onnx_path("smollm2_cached"))
 
     tokenizer = AutoTokenizer.from_pretrained(generate_text.REPOSITORY)
     network = AutoModelForCausalLM.from_pretrained(generate_text.REPOSITORY, dtype=torch.float32)
-    prompt = tokenizer(text, return_tensors="pt")
-    (tokens,) = network.generate(**prompt, max_new_tokens=generate_text.NEW_TOKENS, do_sample=False)
-    assert len(tokens) > prompt.input_ids.shape[1] + 16
-    assert capsys.readouterr().out == tokenizer.decode(tokens, skip_special_tokens=True) + "\n"
+    chat = [{"role": "system", "content": generate_text.SYSTEM}]
+    for question in questions:
+        chat.append({"role": "user", "content": question})
+        prompt = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        (tokens,) = network.generate(**prompt, max_new_tokens=20, do_sample=False)
+        answer = tokenizer.decode(tokens[prompt.input_ids.shape[1] :], skip_special_tokens=True)
+        assert len(answer.split()) > 3
+        chat.append({"role": "assistant", "content": answer})
+    assert capsys.readouterr().out == "".join(x["content"] + "\n" for x in chat[2::2])

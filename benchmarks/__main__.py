@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import platform
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -79,18 +78,13 @@ def _engines(arguments: argparse.Namespace, default: Sequence[str]) -> list[Engi
     return list(engines.values())
 
 
-def _processor() -> str:
-    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return name[1] if name else platform.machine()
-
-
 def _rules(arguments: argparse.Namespace) -> Rules:
     rounds = arguments.rounds or (_QUICK_ROUNDS if arguments.quick else Rules.rounds)
     return Rules(rounds=rounds, cold=not arguments.quick)
 
 
 def _setting(engines: Sequence[Engine], rules: Rules) -> tuple[str, dict[str, Any]]:
-    machine = {"processor": _processor(), **asdict(measure_limits(THREADS))}
+    machine = {"processor": tables.processor(), **asdict(measure_limits(THREADS))}
     versions = {PACKAGES[engine.kind]: version(PACKAGES[engine.kind]) for engine in engines}
     heading = (
         f"{machine['processor']}, {machine['threads']} threads: {machine['gflops']:.0f} GFLOP/s, "

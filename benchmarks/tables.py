@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import platform
+import re
 import statistics
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from benchmarks.engines import Engine
 from benchmarks.race import Entry, Race, speedup
 from benchmarks.workloads import GROUPS
+
+
+def processor() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return name[1] if name else platform.machine()
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

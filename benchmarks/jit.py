@@ -108,6 +108,7 @@ def functions(patterns: Sequence[re.Pattern[str]], types: Sequence[str]) -> Rows
                 sys.exit(f"{line}, {dtype}: the results differ")
             row.append(speedup(*_race(ours, partial(function, *arguments))))
         rows.append(row)
+        print(*row, file=sys.stderr)
     yield from sorted(rows, key=lambda row: min(filter(None, row[1:]), default=np.inf))
 
 

@@ -203,9 +203,11 @@ TF_RARE void tf_sorted_$($ *sorted, const $ *keys, i64 count, i64 first, i64 las
   }
   tf_quicksort_$(sorted, count, first, last, TF_PATIENCE);
   if (!tf_mask_bits(odd)) return;
+#if TF_KIND_$(1, 0, 0)
   i64 zeros = 0, nans = count;
   for (i64 i = 0; i < count; i++) zeros += keys[i] < 0, nans -= keys[i] != keys[i];
   for (i64 i = 0; i < count; i++)
     if (keys[i] == 0) sorted[zeros++] = keys[i];
     else if (keys[i] != keys[i]) sorted[nans++] = keys[i];
+#endif
 }

@@ -22,13 +22,15 @@ TF_INLINE void tf_tile(const int both, u8 *results, const u8 *x, const u8 *panel
     TF_EACH(w, TF_WEIGHT_TERMS) {
       TF_LOAD_TILE(6, panel + w * bytes * 32 + k * 16, 64);
       TF_LOAD_TILE(7, panel + w * bytes * 32 + (bytes + k) * 16, 64);
-      TF_EACH(term, w ? 1 : TF_ROW_TERMS) {
+      TF_EACH(lower, w ? 1 : TF_ROW_TERMS) {
+        /* The rows' first term comes last, and stays for the weights' second. */
+        const int term = w ? 0 : TF_ROW_TERMS - 1 - lower;
         if (TF_PASSES > 1 && pass == (term > 0)) continue;
-        TF_STREAM_TILE(4, x + term * bytes + k, stride);
+        if (!w) TF_STREAM_TILE(4, x + term * bytes + k, stride);
         TF_ADD_TILES(0, 4, 6);
         TF_ADD_TILES(1, 4, 7);
         if (!both) continue;
-        TF_STREAM_TILE(5, x + 16 * stride + term * bytes + k, stride);
+        if (!w) TF_STREAM_TILE(5, x + 16 * stride + term * bytes + k, stride);
         TF_ADD_TILES(2, 5, 6);
         TF_ADD_TILES(3, 5, 7);
       }

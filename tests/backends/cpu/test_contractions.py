@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support.programs import Program, normal
 
+import tenfuse
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Dim
 from tenfuse.expr import Op
@@ -139,3 +140,13 @@ def test_a_deep_product_of_two_variables_streams_with_full_tiles():
     assert plan.streamed
     assert min(cut.capacity for cut in plan.cuts.values()) >= program.target.lanes
     program.check(normal(130, 5000), normal(5000, 200))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(199, 48), (214, 32)])
+def test_many_rows_end_in_a_small_tile_that_repeats(rows, columns):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-3, 4, size).astype(np.float32) for size in [(rows, 24), (24, columns)])
+    w += np.float32(2**-12)  # which no narrower type holds
+    product = tenfuse.jit(lambda x: x @ w, threads=1)
+    np.testing.assert_allclose(product(x), x @ w, rtol=1e-6)
+    assert "tail_" in product.explain(x).to_html()

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tenfuse import expr
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame, when
@@ -42,6 +43,9 @@ from tenfuse.kernel.nests import combine
 _PREFETCHES = 2
 _LONG_RUN = 16
 _MOST_UNROLLED = 48
+_MANY = 96
+# So many sums nearly hide the latency of a multiply-add.
+_BUSY_ACCUMULATORS = 6
 
 
 @dataclass(frozen=True)
@@ -105,14 +109,17 @@ class RegisterTiles:
             def tails() -> Body:
                 if left:
                     return tile(ZERO, left)()
-                powers = [1 << n for n in reversed(range((size - 1).bit_length()))]
-                return tuple(
-                    statement
-                    for n in powers
-                    for statement in when(
-                        expr.less(0, height // n % 2), tile(height - height % (2 * n), n)
-                    )
-                )
+                body, counts = list[Statement](), self._tail_rows(len(panel.columns))
+                for n in counts:
+                    if n == counts[0] and 2 * n < size:
+                        body += frame.loop("tail", height // n, partial(repeated, n))
+                    else:
+                        done = height - height % (2 * n)
+                        body += when(expr.less(0, height // n % 2), tile(done, n))
+                return tuple(body)
+
+            def repeated(count: int, number: Index) -> Body:
+                return tile(number * count, count)()
 
             body = when(expr.less(size - 1, height), tile(ZERO, size), tails)
             if self.buffered:
@@ -123,6 +130,19 @@ class RegisterTiles:
             return (*defines, *body)
 
         return setup + frame.loop("rows", blocks, block)
+
+    def _tail_rows(self, vectors: int) -> list[int]:
+        """The tiles for rows that whole ones leave: the powers of two that can occur, falling.
+
+        Among many rows these take little time but half of the code, so a small one is repeated.
+        """
+        assert self.nest.row
+        powers = [1 << n for n in range((self.nest.rows - 1).bit_length())]
+        if min(self.rows.total.value or 0, self.frame.capacity(self.nest.row).value or 0) >= _MANY:
+            powers = [n for n in powers if n // 2 * vectors < _BUSY_ACCUMULATORS]
+        if self.nest.rows % 2 == 0 and self.rows.remainder(2) == 0:
+            powers = powers[1:]
+        return powers[::-1]
 
     def _tile(
         self,

@@ -55,6 +55,14 @@ class OnnxRecipe:
     def __call__(
         self, general: bool, fixed: Mapping[str, Shape], values: Mapping[str, Array]
     ) -> Graph:
+        from tenfuse.expr.node import short_lived_objects
+
+        with short_lived_objects():
+            return self._import(general, fixed, values)
+
+    def _import(
+        self, general: bool, fixed: Mapping[str, Shape], values: Mapping[str, Array]
+    ) -> Graph:
         from tenfuse.frontends.onnx import import_onnx
         from tenfuse.frontends.onnx.model_file import ModelFile
 

@@ -27,6 +27,7 @@ from tenfuse.base.errors import InputError, UnsupportedError
 from tenfuse.base.options import Options
 from tenfuse.runtime.arguments import Shape
 from tenfuse.runtime.executable import Resources
+from tenfuse.runtime.pool import pool_built_meanwhile
 from tenfuse.runtime.weights import settle_weights
 from tenfuse.system.progress import announce, show_progress
 from tenfuse.system.target import Target, host_target, least_target, named_target
@@ -61,7 +62,7 @@ class Settings:
         return self.model(partial(self.build, recipe))
 
     def build(self, recipe: Recipe, case: Case, values: Mapping[str, Array]) -> tuple[Build, ...]:
-        with show_progress(sys.stderr, _QUIET_SECONDS):
+        with show_progress(sys.stderr, _QUIET_SECONDS), pool_built_meanwhile():
             announce("import graph")
             graph = _graph(recipe, case, values)
             state = self._paired(_ports(graph)) if self.state else {}

@@ -15,7 +15,7 @@ from tenfuse.expr.index import (
     extreme,
     positive,
 )
-from tenfuse.expr.node import substitute
+from tenfuse.expr.node import remembered, substitute
 
 
 def minimum(*values: Size) -> Index:
@@ -48,6 +48,7 @@ def round_up(a: Size, multiple: Size) -> Index:
     return ceil_divide(a, multiple) * multiple
 
 
+@remembered
 def given(test: Index, index: Index) -> Index:
     """`index` where `test` holds, without the divisions that its bounds on a variable settle."""
     # A value in the index is read whether the test holds or not, so it must keep its own guards.

@@ -155,19 +155,14 @@ class Index(Node):
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
-        return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+        return tuple({atom: None for monomial, _ in self.terms for atom in monomial})
 
-    @property
+    @cached_property
     def children(self) -> tuple[Atom, ...]:
         return self.atoms
 
     def rebuild(self, *children: Any) -> Index:
-        values = dict(zip(self.atoms, map(as_index, children), strict=True))
-        terms: dict[Monomial, int] = {}
-        for monomial, coefficient in self.terms:
-            for part, times in reduce(_multiply, map(values.__getitem__, monomial), ONE).terms:
-                terms[part] = terms.get(part, 0) + times * coefficient
-        return from_terms(terms)
+        return _with_atoms(self, children)
 
     @cached_property
     def value(self) -> int | None:
@@ -204,10 +199,10 @@ class Index(Node):
         return _stride(self, var)
 
     def __add__(self, other: Size) -> Index:
-        return _add(self, as_index(other))
+        return _add(self, other if type(other) is Index else as_index(other))
 
     def __mul__(self, other: Size) -> Index:
-        return _multiply(self, as_index(other))
+        return _multiply(self, other if type(other) is Index else as_index(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -216,7 +211,7 @@ class Index(Node):
         return self * -1
 
     def __sub__(self, other: Size) -> Index:
-        return self + as_index(other) * -1
+        return _add(self, as_index(other), -1)
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
@@ -249,9 +244,23 @@ Shape = tuple[Index, ...]
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Index:
-    kept = [term for term in terms.items() if term[1]]
-    kept.sort(key=lambda term: (-len(term[0]), [atom.order for atom in term[0]]))
-    return Index(tuple(kept))
+    return Index(tuple([(x, terms[x]) for x in sorted(terms, key=_order) if terms[x]]))
+
+
+@remembered
+def _order(monomial: Monomial) -> tuple[object, ...]:
+    return -len(monomial), *[atom.order for atom in monomial]
+
+
+@remembered
+def _with_atoms(index: Index, atoms: tuple[Index | Atom, ...]) -> Index:
+    values = dict(zip(index.atoms, map(as_index, atoms), strict=True))
+    terms: dict[Monomial, int] = {}
+    for monomial, coefficient in index.terms:
+        value = reduce(_multiply, map(values.__getitem__, monomial)) if monomial else ONE
+        for part, times in value.terms:
+            terms[part] = terms.get(part, 0) + times * coefficient
+    return from_terms(terms)
 
 
 @remembered
@@ -260,6 +269,8 @@ def constant(value: int) -> Index:
 
 
 def as_index(value: Size | Atom) -> Index:
+    if type(value) is int:  # for which `isinstance` would take long to fail
+        return constant(value)
     if isinstance(value, Index):
         return value
     return value.index if isinstance(value, Atom) else constant(int(value))
@@ -278,10 +289,10 @@ def product(values: Iterable[Size]) -> Index:
 
 
 @remembered
-def _add(a: Index, b: Index) -> Index:
+def _add(a: Index, b: Index, sign: int = 1) -> Index:
     terms = dict(a.terms)
     for monomial, coefficient in b.terms:
-        terms[monomial] = terms.get(monomial, 0) + coefficient
+        terms[monomial] = terms.get(monomial, 0) + sign * coefficient
     return from_terms(terms)
 
 
@@ -321,6 +332,7 @@ def within(index: Index, extent: Size) -> bool:
     return at_most(0, index) and at_most(index + 1, extent)
 
 
+@remembered
 def exact_quotient(a: Index, b: Index) -> Index | None:
     """a / b, if it is a polynomial."""
     if b is ZERO:
@@ -329,6 +341,7 @@ def exact_quotient(a: Index, b: Index) -> Index | None:
     return quotient if remainder is ZERO else None
 
 
+@remembered
 def positive(operand: Index) -> Index:
     if at_most(1, operand):
         return ONE

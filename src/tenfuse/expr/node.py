@@ -85,8 +85,11 @@ class _Interned(type):
         key = (cls, *fields)
         if (reference := _references.get(key)) and (node := reference()) is not None:
             return node
+        node = object.__new__(cls)  # type: ignore[arg-type]
+        # A frozen dataclass's own `__init__` takes several times as long.
+        vars(node).update(zip(node.__match_args__, fields, strict=True))
         with _adding:
-            return _living.setdefault(key, super().__call__(*fields))
+            return _living.setdefault(key, node)
 
 
 class Node(metaclass=_Interned):
@@ -103,12 +106,12 @@ class Node(metaclass=_Interned):
     @cached_property
     def variables(self) -> frozenset[Any]:
         """Each is an `index.Var`."""
-        return frozenset().union(*(child.variables for child in self.children))
+        return frozenset().union(*[child.variables for child in self.children])
 
     @cached_property
     def reads_data(self) -> bool:
         """Whether this is a value, or an index that depends on one."""
-        return any(child.reads_data for child in self.children)
+        return True in [child.reads_data for child in self.children]
 
     @cached_property
     def height(self) -> int:
@@ -144,22 +147,26 @@ AnyNode = TypeVar("AnyNode", bound=Node)
 def walk(*roots: Node) -> Iterator[Node]:
     """Each node once, children first."""
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.children))
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node not in seen:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(node.children))
+                break
+        else:
+            pending.pop()
+            if path:
+                yield path.pop()
 
 
 def rewrite(root: AnyNode, rule: Callable[[Any], Node | None]) -> AnyNode:
     """Rebuild from the leaves up, replacing each node for which `rule` has an answer."""
     done: dict[Node, Node] = {}
     for node in walk(root):
-        children = tuple(done[child] for child in node.children)
+        children = tuple(map(done.__getitem__, node.children))
         rebuilt = node if children == node.children else node.rebuild(*children)
         replacement = rule(rebuilt)
         done[node] = rebuilt if replacement is None else replacement

@@ -7,11 +7,14 @@ An old file's pool may thus run a new model, so neither `tf_request` nor `tf_cal
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from tenfuse.base.errors import Error
 from tenfuse.runtime.artifact import interface_header
 from tenfuse.runtime.libraries import function_address, load_library
 from tenfuse.system.target import baseline_target, openmp_may_bind, usable_cores, usable_targets
@@ -37,6 +40,23 @@ def build_pool(cpu: str) -> Path:
     from tenfuse.system.toolchain import build_library
 
     return build_library(pool_sources(), [*baseline_target(cpu).flags, "-pthread"])
+
+
+@contextmanager
+def pool_built_meanwhile() -> Iterator[None]:
+    """Into the cache, on a core that the passes leave idle. A failure shows when it is loaded."""
+
+    def build() -> None:
+        with suppress(Error):
+            build_pool(usable_targets()[0])
+
+    if _loaded:
+        yield
+        return
+    with ThreadPoolExecutor(1) as helper:
+        with suppress(RuntimeError):  # no thread can start
+            helper.submit(build)
+        yield
 
 
 def pool_run(built: bytes | None = None) -> Callable[[bytes, Any], int]:

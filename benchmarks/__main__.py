@@ -140,7 +140,9 @@ def _compile(arguments: argparse.Namespace) -> Reports:
     workloads = _workloads(arguments, _ONE_SIZE_OF_EACH)
     for races, heading, data in _races(workloads, engines, Rules(rounds=0)):
         table = tables.compile_table(races, engines, cold=True)
-        yield "\n\n".join([heading, table, *data["failures"]]), data
+        sizes = [onnx_path(each.source.name).stat().st_size for each in workloads[: len(races)]]
+        peaks = tables.peak_table(races, engines, sizes)
+        yield "\n\n".join([heading, table, peaks, *data["failures"]]), data
 
 
 def _scaling(arguments: argparse.Namespace) -> Reports:

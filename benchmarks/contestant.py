@@ -53,6 +53,10 @@ class Contestant:
         outputs = self._loaded.run(self._feeds)
         return self._build_seconds + time.perf_counter() - start, list(outputs)
 
+    def peak_bytes(self) -> int:
+        """The most that the process has had resident, with the pages of mapped files."""
+        return _memory_status()["VmHWM"]
+
     def burst(self, seconds: float) -> float:
         return time_burst(lambda: self._loaded.run(self._feeds), seconds)
 
@@ -83,5 +87,10 @@ class Contestant:
 
 
 def unmapped_peak() -> int:
-    status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
-    return 1024 * (int(status["VmHWM"]) - int(status["RssFile"]))
+    status = _memory_status()
+    return status["VmHWM"] - status["RssFile"]
+
+
+def _memory_status() -> dict[str, int]:
+    found = re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text())
+    return {name: 1024 * int(size) for name, size in found}

@@ -41,6 +41,7 @@ class Entry:
     failure: str | None = None
     error: float | None = None
     compile_seconds: float | None = None
+    peak_bytes: int | None = None  # up to the first result
     plan: dict[str, Any] | None = None
     seconds: list[float] = field(default_factory=list)
 
@@ -85,6 +86,7 @@ def race(workload: Workload, engines: Sequence[Engine], rules: Rules) -> Race:
                 try:
                     worker = stack.enter_context(Worker(Contestant, engine, workload, cache))
                     entry.compile_seconds, outputs[engine.label] = worker.call("first_result")
+                    entry.peak_bytes = worker.call("peak_bytes")
                     entry.plan = worker.call("explain")
                     workers[engine.label] = worker
                 except WorkerError as error:

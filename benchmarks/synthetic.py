@@ -1,14 +1,25 @@
 """Programs of any number of operators, to see how the time to compile grows with that number.
 
+    python -m benchmarks.synthetic [--layers 10 100 1000]
+
 The tensors are small, so that the time is the compiler's and none of it the weights'.
 """
 
 from __future__ import annotations
 
+import argparse
+import os
+import tempfile
+import time
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+
+import tenfuse
+from benchmarks.engines import THREADS
+from benchmarks.tables import markdown
 
 
 class _Graph:
@@ -63,3 +74,28 @@ def convolutions(layers: int) -> bytes:
 PROGRAMS: dict[str, Callable[[int], bytes]] = {
     program.__name__: program for program in (deep_mlp, fan_out, convolutions)
 }
+
+
+def compile_seconds(program: bytes) -> float:
+    """With an empty cache."""
+    with tempfile.TemporaryDirectory() as os.environ["TENFUSE_CACHE"]:
+        start = time.perf_counter()
+        tenfuse.compile(program, threads=THREADS)
+        return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.synthetic", description=__doc__)
+    parser.add_argument("--layers", type=int, nargs="+", default=[10, 100, 1000])
+    counts, rows = parser.parse_args().layers, []
+    compile_seconds(deep_mlp(1))  # so that no program pays for the imports
+    for name, program in PROGRAMS.items():
+        seconds = [compile_seconds(program(count)) for count in counts]
+        ratios = (f"{large / small:.1f}" for small, large in pairwise(seconds))
+        rows.append([name, *(f"{x:.2f}" for x in seconds), *ratios])
+    steps = (f"{large} / {small}" for small, large in pairwise(counts))
+    print(markdown(["Seconds to compile", *(f"{x} layers" for x in counts), *steps], rows))
+
+
+if __name__ == "__main__":
+    main()

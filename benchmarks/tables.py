@@ -132,6 +132,15 @@ def compile_table(races: Sequence[Race], engines: Sequence[Engine], cold: bool) 
     return f"Seconds to the first result, with {caches} build caches.\n\n{table}"
 
 
+def peak_table(races: Sequence[Race], engines: Sequence[Engine], file_bytes: Sequence[int]) -> str:
+    rows = []
+    for race, size in zip(races, file_bytes, strict=True):
+        peaks = (race.entries.get(engine.label, Entry()).peak_bytes for engine in engines)
+        rows.append([race.workload, *(f"{x / 1e6:.0f}" if x else "-" for x in (size, *peaks))])
+    table = markdown(["Workload", "File", *(engine.label for engine in engines)], rows)
+    return f"Peak resident MB up to the first result, without the C compiler's.\n\n{table}"
+
+
 def fusion_table(races: Sequence[Race], engines: Sequence[Engine]) -> str:
     rows = []
     for race in races:

@@ -147,6 +147,6 @@ def test_many_rows_end_in_a_small_tile_that_repeats(rows, columns):
     random = np.random.default_rng(0)
     x, w = (random.integers(-3, 4, size).astype(np.float32) for size in [(rows, 24), (24, columns)])
     w += np.float32(2**-12)  # which no narrower type holds
-    product = tenfuse.jit(lambda x: x @ w, threads=1)
+    product = tenfuse.jit(lambda x: x @ w, shapes={"x": x.shape}, threads=1)
     np.testing.assert_allclose(product(x), x @ w, rtol=1e-6)
     assert "tail_" in product.explain(x).to_html()

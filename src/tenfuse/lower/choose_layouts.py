@@ -4,6 +4,8 @@
   For a convolution that is channels last.
 - Another contraction keeps its last axis, and orders the rest as its first reader runs over them.
 - Any other stage follows its largest operand, so a transpose costs nothing until an output.
+- But a map of an input stores last the channels that a convolution sums, or that a gather from
+  several axes passes through. A mere copy of an input goes, unless it is so transposed.
 """
 
 from __future__ import annotations
@@ -13,13 +15,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tenfuse.base.dtypes import Array
-from tenfuse.expr import Index, Var, rewrite
-from tenfuse.expr.value import Load, load, unconverted
+from tenfuse.expr import Index, Var, product, rewrite
+from tenfuse.expr.value import Load, Value, load, unconverted
 from tenfuse.ir.stages import Map, Stage, Stages, extent, flatten, indices
 from tenfuse.ir.weights import regular_read
 
 # Every free size counts as this, so that an axis that is typically 1 still has its place.
 _GENERIC_SIZE = 1000
+_MANY_CHANNELS = 16
 
 
 def choose_layouts(program: Stages) -> Stages:
@@ -55,7 +58,14 @@ def choose_layouts(program: Stages) -> Stages:
                 operands,
                 key=lambda x: (_elements(x, sizes), x.buffer in stages, x.buffer not in free),
             )
-            reorder(stage, _following(stage.axes, _strides(largest, stages, sizes)))
+            order = _following(stage.axes, _strides(largest, stages, sizes))
+            channels = None if largest.buffer in stages else _channels(stage, stages, program)
+            if channels and channels is not order[-1]:
+                order.sort(key=lambda axis: axis is channels)
+            elif _is_spare(stage, program):
+                for reader in (program.stages[number].name for number in program.readers[name]):
+                    stages[reader] = _reading_through(stages[reader], stage)
+            reorder(stage, order)
             if largest.buffer in free:
                 free[name] = None
     for name in reversed(free):
@@ -65,6 +75,53 @@ def choose_layouts(program: Stages) -> Stages:
     constants = dict(program.constants)
     dense = tuple(_with_dense_constants(stage, program, constants) for stage in stages.values())
     return replace(program, stages=dense, homes=homes, constants=constants).pruned()
+
+
+def _channels(
+    stage: Stage, stages: Mapping[str, Stage], program: Stages, depth: int = 4
+) -> Var | None:
+    """The axis of a map that a reader wants dense, if only through a few more maps."""
+    if not isinstance(stage.kind, Map) or stage.name in program.homes or not depth:
+        return None
+    for reader in (stages[program.stages[number].name] for number in program.readers[stage.name]):
+        for read in (x for x in reader.loads if x.buffer == stage.name):
+            passing = {
+                index.variable: axis for index, axis in zip(read.index, stage.axes, strict=True)
+            }
+            if weights := _weight_axes(reader, program):
+                outputs = product(map(extent, weights)).value or 0
+                slides = any(len(index.atoms) > 1 for index in read.index)
+                dense = slides and outputs >= _MANY_CHANNELS and weights.isdisjoint(read.variables)
+                wanted: Sequence[Var | None] = reader.inner_axes if dense else ()
+            elif looked_up := [index for index in read.index if index.reads_data]:
+                moving = frozenset[Var]().union(*(index.variables for index in looked_up))
+                pays = len(looked_up) > 1 and 2 * program.iterations(reader) >= program.iterations(
+                    stage
+                )
+                wanted = [x for x in reversed(reader.axes) if pays and x not in moving]
+            else:
+                wanted = [_channels(reader, stages, program, depth - 1)]
+            for axis in wanted:
+                if axis and axis in passing and (extent(axis).value or 0) >= _MANY_CHANNELS:
+                    return passing[axis]
+    return None
+
+
+def _is_spare(copy: Stage, program: Stages) -> bool:
+    """Whether it is an input as it stands."""
+    if not isinstance(copy.kind, Map) or copy.name in program.homes or copy.source is not None:
+        return False
+    whole = load(copy.dtype, copy.reads[0], (flatten(indices(copy.axes), copy.shape),))
+    return copy.body is whole and copy.reads[0] not in program.position
+
+
+def _reading_through(reader: Stage, copy: Stage) -> Stage:
+    def rule(node: object) -> Value | None:
+        if isinstance(node, Load) and node.buffer == copy.name:
+            return load(node.dtype, copy.reads[0], (flatten(node.index, copy.shape),), node.guard)
+        return None
+
+    return reader.transform(lambda value: rewrite(value, rule))
 
 
 def _with_dense_constants(stage: Stage, program: Stages, constants: dict[str, Array]) -> Stage:
@@ -107,7 +164,11 @@ def _strides(load: Load, stages: Mapping[str, Stage], sizes: Mapping[Var, int]) 
             for variable in frozenset[Var]().union(*(atom.variables for atom in monomial)):
                 stride = step * math.prod(dims[position + 1 :])
                 strides[variable] = max(strides.get(variable, 0), stride)
-    return strides
+    # What only moves a looked-up place has no order of its own.
+    moving = frozenset[Var]().union(
+        *(x.variables for i in load.index for x in i.atoms if x.reads_data)
+    )
+    return strides | dict.fromkeys(moving, max((strides[x] for x in moving), default=0))
 
 
 def _following(axes: Sequence[Var], strides: Mapping[Var, int]) -> list[Var]:

@@ -92,6 +92,15 @@ class _Lowering:
                 if isinstance(node.primitive, g.Window) and node.dtype.bytes == 1:
                     self._byte_windows.add(node)
                 node = node.operands[0]
+        # Inputs whose elements are read many times over. `choose_layouts` may give them a copy.
+        self._reread: set[g.Node] = set()
+        gathered = {x.operands[0] for x in graph.nodes if isinstance(x.primitive, g.Gather)}
+        for node in self._factors | gathered:
+            often = node in gathered
+            while isinstance(node.primitive, g.View | g.Cast):
+                often, node = often or isinstance(node.primitive, g.Window), node.operands[0]
+            if often and isinstance(node.primitive, g.Input) and len(node.shape) > 2:
+                self._reread.add(node)
 
     def lower(self, node: g.Node) -> _Element:
         index = _generic(node.shape, "i")
@@ -127,9 +136,8 @@ class _Lowering:
         dtype, primitive = node.dtype, node.primitive
         match primitive:
             case g.Input(position):
-                return None, v.load(
-                    dtype, s.input_buffer(position), (s.flatten(index, node.shape),)
-                )
+                read = v.load(dtype, s.input_buffer(position), (s.flatten(index, node.shape),))
+                return s.Map() if node in self._reread else None, read
             case g.Constant(array):
                 return None, self._constant(array, index)
             case g.Quantized(matrix):

@@ -109,7 +109,7 @@ def _best_size(convolution: _Convolution, program: Stages, direct_cost: float) -
                 (squares + _FETCH / 2)
                 * _TAPS**2
                 * count(convolution.inputs)
-                * outputs
+                * min(outputs, 2 * count(convolution.outputs))  # or positions fill the lanes
                 * direct_cost
                 / _WORTHWHILE
             )

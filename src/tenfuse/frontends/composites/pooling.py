@@ -5,11 +5,12 @@ With `ceil`, a last window may hang over the padding's end, if it starts before 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tenfuse import expr
-from tenfuse.base.dtypes import DType
+from tenfuse.base.dtypes import DType, Scalar
 from tenfuse.expr import ZERO, Index, Op, Size, as_index
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder, Tensor
@@ -17,9 +18,12 @@ from tenfuse.frontends.composites.convolution import Slide, windows
 from tenfuse.frontends.composites.normalization import is_peak, lp_norm, widen
 from tenfuse.frontends.primitives import cast, reduce, scatter, where
 
+# How many windows have each element.
+_MUCH_OVERLAP = 20
+
 
 def max_pool(x: Tensor, slides: Sequence[Slide], *, ceil: bool = False) -> Tensor:
-    return reduce(Op.MAX, windows(x, fit_slides(x, slides, ceil), x.dtype.lowest), _taps(slides))
+    return _pooled(Op.MAX, x, fit_slides(x, slides, ceil), x.dtype.lowest)
 
 
 def max_pool_indices(
@@ -43,7 +47,7 @@ def average_pool(
     x: Tensor, slides: Sequence[Slide], *, ceil: bool = False, count_padding: bool = False
 ) -> Tensor:
     fitted = fit_slides(x, slides, ceil)
-    total = reduce(Op.ADD, windows(widen(x), fitted), _taps(slides))
+    total = _pooled(Op.ADD, widen(x), fitted, 0)
     count = x.builder.constant(1, total.dtype)
     for size, slide, overhanging in zip(x.shape[2:], slides, fitted, strict=True):
         if count_padding:
@@ -82,6 +86,16 @@ def fit_slides(x: Tensor, slides: Sequence[Slide], ceil: bool) -> list[Slide]:
         last -= expr.less(size + slide.before - 1, last * slide.stride)
         fitted.append(replace(slide, after=slide.after + last * slide.stride - slack))
     return fitted
+
+
+def _pooled(combiner: Op, x: Tensor, slides: Sequence[Slide], fill: Scalar) -> Tensor:
+    """Windows that overlap much are reduced along one axis after the other."""
+    if math.prod((as_index(s.taps).value or 1) / s.stride for s in slides) < _MUCH_OVERLAP:
+        return reduce(combiner, windows(x, slides, fill), _taps(slides))
+    for axis, slide in enumerate(slides, 2):
+        x = views.pad(x, axis, slide.before, slide.after, fill)
+        x = reduce(combiner, views.window(x, axis, slide.taps, slide.stride, slide.dilation), [-1])
+    return x
 
 
 def _taps(slides: Sequence[Slide]) -> range:

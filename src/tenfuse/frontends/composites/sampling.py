@@ -18,7 +18,7 @@ from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.composites.activations import clip
 from tenfuse.frontends.composites.convolution import Slide, convolve_windows, windows
 from tenfuse.frontends.composites.einsum import einsum
-from tenfuse.frontends.composites.indexing import take
+from tenfuse.frontends.composites.indexing import take_along_axis
 from tenfuse.frontends.composites.normalization import split_axis, widen
 from tenfuse.frontends.composites.resizing import (
     Filter,
@@ -27,6 +27,8 @@ from tenfuse.frontends.composites.resizing import (
     restored,
     working,
 )
+from tenfuse.frontends.composites.shaping import unsqueeze
+from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.primitives import (
     cast,
     elementwise,
@@ -101,7 +103,7 @@ def adaptive_roi_align(x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, T
 
     The number of samples is a value, but the number that touch one pixel is bounded.
     """
-    weights = []
+    builder, weights, lines = x.builder, [], []
     for (start, size), extent in zip(bins, x.shape[2:], strict=True):
         start, size = along(start, 0, 4), along(size, 0, 4)
         count = elementwise(Op.CEIL, size)
@@ -113,9 +115,18 @@ def adaptive_roi_align(x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, T
         place = start + (sample + 0.5) * step
         hat = 1.0 - elementwise(Op.ABS, clip(place, 0, extent - 1) - pixel)
         counts = (sample < count) & (place >= -1) & (place <= extent) & (hat > 0)
-        weights.append(reduce(Op.ADD, where(counts, hat / divisor, 0.0), [3]))
-    chosen = take(widen(x), images, 0)
-    return cast(einsum("rchw,rph,rqw->rcpq", [chosen, *weights]), x.dtype)
+        weight = reduce(Op.ADD, where(counts, hat / divisor, 0.0), [3])
+        # Every region takes as many lines as the one that touches most.
+        touched, line = reduce(Op.MAX, elementwise(Op.NE, weight, 0.0), [1]), builder.iota(extent)
+        low = reduce(Op.MIN, where(touched, line, extent), [1], keepdims=True)
+        (length,) = read_sizes(reduce(Op.MAX, where(touched, line + 1 - low, 0), [0, 1]))
+        length = expr.minimum(length, extent)
+        lines.append(elementwise(Op.MIN, low, extent - length) + builder.iota(length))
+        at = views.broadcast_to(unsqueeze(lines[-1], [1]), views.with_dim(weight.shape, 2, length))
+        weights.append(take_along_axis(weight, at, 2))
+    rows, columns = unsqueeze(lines[0], [2, 3]), unsqueeze(lines[1], [1, 3])
+    chosen = gather(widen(x), [along(images, 0, 4), builder.iota(x.shape[1]), rows, columns])
+    return cast(einsum("rhwc,rph,rqw->rcpq", [chosen, *weights]), x.dtype)
 
 
 def deformable_convolve(
@@ -188,11 +199,11 @@ def _sample(
     corners: bool = False,
     combiner: Op = Op.ADD,
 ) -> Tensor:
-    """x[*leading, *places], from the weighted pixels around. Each axis's taps are a last axis."""
+    """x[*leading, *places], from the weighted pixels around. Each axis's taps are a first axis."""
     count, taps, rank = len(places), _TAPS[mode], places[0].rank + len(places)
-    indices, weights, inside = [along(index, 0, index.rank + count) for index in leading], [], []
-    for axis, (place, size) in enumerate(zip(places, x.shape[-count:], strict=True), rank - count):
-        place = along(clip(place, -_FAR, _FAR), 0, rank)
+    indices, weights, inside = list(leading), [], []
+    for axis, (place, size) in enumerate(zip(places, x.shape[-count:], strict=True)):
+        place = clip(place, -_FAR, _FAR)
         nearest = elementwise(Op.ROUND if taps == 1 else Op.FLOOR, place)
         offsets = along(x.builder.constant(np.arange(taps) - (taps - 1) // 2), axis, rank)
         pixel = cast(nearest, DType.INT64) + offsets
@@ -207,8 +218,8 @@ def _sample(
     if padding == "zeros":
         pixels = where(functools.reduce(Tensor.__and__, inside), pixels, 0)
     if taps == 1:
-        return views.reshape(pixels, pixels.shape[:-count])
-    return reduce(combiner, pixels, range(-count, 0))
+        return views.reshape(pixels, pixels.shape[count:])
+    return reduce(combiner, pixels, range(count))
 
 
 def _reflected(place: Tensor, size: Index, corners: bool) -> Tensor:

@@ -66,8 +66,27 @@
  * more digits than the dividend. The divisors 0 and -1, whose quotients may not fit, act as 1. */
 #define TF_QUOTIENT(T) (b == 0 ? 0 : TF_IS_MINUS_ONE(T, b) ? tf_neg_##T(a) : a / b)
 #define TF_REMAINDER(T) (b == 0 || TF_IS_MINUS_ONE(T, b) ? 0 : a % b)
+/* Most 64-bit operands are small, and then take the same way. */
 #define TF_DIVISION_64(T, B, R) \
-  TF_BY_LANES2(div, T, TF_QUOTIENT(T)) TF_BY_LANES2(rem, T, TF_REMAINDER(T))
+  TF_BY_LANES2(long_div, T, TF_QUOTIENT(T)) \
+  TF_SCALAR2(div, T, TF_QUOTIENT(T)) TF_SCALAR2(rem, T, TF_REMAINDER(T)) \
+  TF_INLINE T##v tf_div_##T##v(T##v a, T##v b) { \
+    const u64r half = (u64r){0} + (TF_IS_SIGNED(T) << 30); \
+    const u64r low = ((u64r)a.low + half) | ((u64r)b.low + half); \
+    const u64r high = ((u64r)a.high + half) | ((u64r)b.high + half); \
+    const T##v excess = {(T##r)(low >> 31), (T##r)(high >> 31)}, zero = {{0}, {0}}; \
+    if (tf_mask_bits(tf_ne_##T##v(excess, zero) | tf_eq_##T##v(b, zero))) \
+      return tf_long_div_##T##v(a, b); \
+    const i32r x = TF_SHUFFLE_32((i32r)a.low, (i32r)a.high, TF_INDEX_EVEN, 0); \
+    const i32r y = TF_SHUFFLE_32((i32r)b.low, (i32r)b.high, TF_INDEX_EVEN, 0); \
+    const i32r q = TF_DIVIDE_32(i32, x, y), sign = q >> 31; \
+    return (T##v){(T##r)TF_SHUFFLE_32(q, sign, TF_INDEX_ZIP, 0), \
+                  (T##r)TF_SHUFFLE_32(q, sign, TF_INDEX_ZIP, 1)}; \
+  } \
+  TF_INLINE T##v tf_rem_##T##v(T##v a, T##v b) { \
+    return tf_select_##T##v(tf_eq_##T##v(b, (T##v){{0}, {0}}), b, \
+                            tf_sub_##T##v(a, tf_mul_##T##v(tf_div_##T##v(a, b), b))); \
+  }
 #define TF_DIVISION_32(T, B, R) \
   TF_BINARY(div, T, 32, TF_QUOTIENT(T), ({ \
     T##r zero = {0}; \

@@ -232,12 +232,14 @@ class SortRow:
 
 @dataclass(frozen=True)
 class TransposeBlock:
-    """Copies a square of 4-byte elements, as wide as a vector, with rows and columns exchanged."""
+    """Fills `rows` by `columns`, at most a vector's lanes each, from the transposed origin."""
 
     target: Load
     target_stride: Index
     origin: Load
     origin_stride: Index
+    rows: Index
+    columns: Index
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Matching:
     outlines: Sequence[Outline]
     stored: Sequence[bool]
     recomputes: bool = False
+    lanes: int = 1
     of: list[dict[Var, Axis]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -86,10 +87,14 @@ class Matching:
             first, second = chain[outer], chain[inner]
             if first is second or first.axes[-1] is not outer or second.axes[0] is not inner:
                 continue
-            if not self._go_together(outer, inner):
+            groups = len(first.axes) == len(second.axes) == 1 and self._are_small_groups(
+                outer, inner
+            )
+            if not groups and not self._go_together(outer, inner):
                 continue
             dense = self._are_dense(outer, inner)
-            if dense or (self._are_rows(outer) and self._are_rows(inner) and self._pays(inner)):
+            rows = not dense and self._are_rows(outer) and self._are_rows(inner)
+            if dense or groups or (rows and self._pays(inner)):
                 first.axes += second.axes
                 first.dense &= second.dense and dense
                 chain |= dict.fromkeys(second.axes, first)
@@ -160,6 +165,28 @@ class Matching:
             (var in factor.variables) == (b.members[number] in factor.variables)
             for number, var in a.members.items()
             for factor in self.outlines[number].stage.factors
+        )
+
+    def _are_small_groups(self, group: Axis, column: Axis) -> bool:
+        """Whether they are those of a grouped product, several of whose groups fit in a vector."""
+        width = column.extent.value or self.lanes
+        if width >= self.lanes or self.lanes % width:
+            return False
+        if not (self.is_shared(group) and self.is_shared(column)):
+            return False
+        products = [(n, x) for n, x in enumerate(self.outlines) if x.stage.factors]
+        if len(products) != 1 or group.members.keys() != column.members.keys():
+            return False
+        ((number, outline),) = products
+        g, c, weight = group.members[number], column.members[number], outline.weight
+        if not weight or weight.quantized or not {g, c} <= weight.strides.keys():
+            return False
+        # The other factor must have its groups side by side too.
+        steps = [outline.addresses[x].stride(g) for x in outline.loads if c not in x.variables]
+        return (
+            outline.stage.dtype.is_float
+            and all(x.buffer not in self.local for x in outline.loads)
+            and any(step is not None and 0 < (step.value or 0) <= 2 * width for step in steps)
         )
 
     def _are_dense(self, outer: Axis, inner: Axis) -> bool:

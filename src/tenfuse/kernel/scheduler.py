@@ -66,7 +66,7 @@ class Wiring:
 
 
 class Scheduler(ABC):
-    recomputes = False  # as in `Matching`
+    recomputes, lanes = False, 1  # as in `Matching`
 
     def __init__(self, program: Stages, target: Target, options: Options, threads: int) -> None:
         self.program, self.target, self.options, self.threads = program, target, options, threads
@@ -130,7 +130,7 @@ class Scheduler(ABC):
 
     def _plan(self, wiring: Wiring) -> tuple[Choice, Estimate] | Refusal:
         recomputes = self.recomputes and self.options.fusion not in ("none", "greedy")
-        matching = Matching(wiring.outlines, wiring.stored, recomputes)
+        matching = Matching(wiring.outlines, wiring.stored, recomputes, self.lanes)
         if not wiring.alone and (refusal := self._too_serial(matching)):
             return refusal
         constants = frozenset(x for x in wiring.buffers if x in self.program.constants)

@@ -2,16 +2,18 @@
 
     p[i, j] = x[i, j] - m[i];  y[i] = p[i, label[i]]   ->   y[i] = x[i, label[i]] - m[i]
 
-The map stays if it has other readers. Operators round the same wherever they are computed.
+A scatter likewise computes its updates, if nothing else reads them. The map stays if
+it has other readers. Operators round the same wherever they are computed.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from tenfuse.expr import ONE, Index, product, rewrite, substitute, walk
 from tenfuse.expr.value import InRange, Load, Value, const, guarded, only_if
-from tenfuse.ir.stages import Map, Stage, Stages
+from tenfuse.ir.stages import Map, Scatter, Stage, Stages
 
 _FEWER, _NEARLY_AS_MANY = 4, 1.2
 _LARGEST_BODY = 200
@@ -20,11 +22,12 @@ _LARGEST_BODY = 200
 def recompute_samples(program: Stages) -> Stages:
     stages: dict[str, Stage] = {}
     for stage in program.stages:
-        while stage.fusible and not stage.factors and (found := _sampled(stage, stages, program)):
+        find = _sampled if stage.fusible else _scattered
+        while not stage.factors and (found := find(stage, stages, program)):
             load, producer = found
-            body = rewrite(stage.body, {load: _recomputed(load, producer)}.get)
+            stage = stage.transform(partial(rewrite, rule={load: _recomputed(load, producer)}.get))
             sources = {producer.source} if producer.source is not None else set()
-            stage = replace(stage, body=body, views=stage.views | producer.views | sources)
+            stage = replace(stage, views=stage.views | producer.views | sources)
         stages[stage.name] = stage
     return replace(program, stages=tuple(stages.values())).pruned()
 
@@ -45,6 +48,27 @@ def _sampled(stage: Stage, stages: dict[str, Stage], program: Stages) -> tuple[L
             and sum(1 for _ in walk(stage.body)) < _LARGEST_BODY
         ):
             return load, producer
+    return None
+
+
+def _scattered(
+    stage: Stage, stages: dict[str, Stage], program: Stages
+) -> tuple[Load, Stage] | None:
+    """A map of which a scatter reads each element once, so that no range check is lost."""
+    if not isinstance(stage.kind, Scatter):
+        return None
+    for value, axes in (stage.body, stage.axes), (stage.kind.update, stage.kind.axes):
+        for load in value.loads if sum(1 for _ in walk(value)) < _LARGEST_BODY else ():
+            producer, read = stages.get(load.buffer), [index.variable for index in load.index]
+            if (
+                producer
+                and isinstance(producer.kind, Map)
+                and len(program.readers[producer.name]) == 1
+                and load.guard is ONE
+                and producer.shape == tuple(axis and axis.extent for axis in read)
+                and sorted(read, key=str) == sorted(axes, key=str)
+            ):
+                return load, producer
     return None
 
 

@@ -75,6 +75,11 @@ def picks_from_vectors(step: int, dtype: DType, lanes: int) -> bool:
     return words and 1 < step <= lanes // 2
 
 
+def spreads_over_vectors(step: int, dtype: DType, lanes: int) -> bool:
+    """Whether they are written likewise. Only AVX-512 has masked stores that are always quick."""
+    return lanes == 16 and picks_from_vectors(step, dtype, lanes)
+
+
 @remembered
 def arithmetic_cycles(value: Value, lanes: int) -> float:
     total = 0.0

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from tenfuse import expr
 from tenfuse.backends.cpu.cost import Machine, cost
+from tenfuse.backends.cpu.divide_scatter import divide_scatter
 from tenfuse.backends.cpu.emit.kernel import Variant, emit_kernel
 from tenfuse.backends.cpu.microkernels import microkernels_for
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
@@ -38,6 +39,7 @@ class CpuScheduler(Scheduler):
     def __init__(self, program: Stages, cpu: Cpu, options: Options, threads: int) -> None:
         super().__init__(program, cpu, options, threads)
         limit = cpu.l2_bytes // 2 if options.scratch_limit is None else options.scratch_limit
+        self.lanes = cpu.lanes
         machine = Machine(threads, program.constant_bytes)
         self.setting = Setting(cpu, machine, options.memory, limit)
 
@@ -47,6 +49,7 @@ class CpuScheduler(Scheduler):
 
     def plan(self, region: Region, wiring: Wiring) -> tuple[Choice, Estimate] | Refusal:
         typical = self.program.signature.typical
+        region = divide_scatter(region, wiring.outlines[0].stage)
         choice = plan_region(region, typical, self.setting)
         if isinstance(choice, ScratchTooLarge) and wiring.alone:  # it must run, whatever it needs
             roomy = replace(self.setting, scratch_limit=choice.needed)

@@ -12,14 +12,17 @@ from collections.abc import Mapping
 
 from tenfuse.backends.cpu.plan import OWN_ROWS, Cut, Plan
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
-from tenfuse.base.records import replace
+from tenfuse.base.records import cached_property, replace
 from tenfuse.expr import Var
-from tenfuse.ir.stages import extent
+from tenfuse.expr.value import Load, Value
+from tenfuse.ir.stages import Scatter, extent
 from tenfuse.kernel.refusals import ScratchTooLarge
 from tenfuse.memory.plan_memory import scratch_height
 
 _WORTHWHILE_CYCLES = 4000
 _MOST_ROWS = 256
+# A processor fetches ahead within a page, and on only so many pages at once.
+_PAGE_BYTES, _STREAMS = 4096, 32
 LEAST_BLOCK, _MOST_BLOCK = 64, 1024
 # With less, a matrix unit spends its time on storing totals.
 _TILED_BLOCK = 256
@@ -66,10 +69,16 @@ class _Tiling:
                 break
         else:
             return ScratchTooLarge(needed, self.limit)
+        if broad := self._broad_axis:
+            cut = self.cuts[broad]
+            self._grow(broad, math.ceil(self.lengths[broad] / cut.capacity), self.limit)
         product = next((x for x in self.major if x.multiplies_matrices and x.row in shared), None)
         rows = product.row if product else None
-        if rows:
-            self._grow(rows, _MOST_ROWS / self.cuts[rows].capacity, self.limit)
+        if product and rows:
+            # A shallow product spends its time on stores, which must follow few pages.
+            paged = any(self._is_paged(task.place, rows) for task in product.tasks)
+            most = _STREAMS if paged and self._is_shallow(product) else _MOST_ROWS
+            self._grow(rows, most / self.cuts[rows].capacity, self.limit)
         if plan.forced:
             self._share_preparation(plan.forced)
         if plan.streamed:
@@ -98,7 +107,36 @@ class _Tiling:
             cut = self.cuts[rows]
             if cut.capacity >= 2 * OWN_ROWS and cut.granule % 2 == 0:
                 self.cuts[rows] = replace(cut, granule=2)
+        if broad and self._cycles() > 4 * _WORTHWHILE_CYCLES:
+            rows = broad
         return replace(plan, cuts={axis: self.cuts[axis] for axis in order}, divisible=rows)
+
+    @cached_property
+    def _broad_axis(self) -> Var | None:
+        """One that is cut only to give each thread a piece.
+
+        Each piece of a scatter's columns goes through all its indices. A vector times a few rows
+        of a matrix reads them fastest from end to end.
+        """
+        kind, shared = self.plan.region.tasks[-1].kind, self.plan.region.shared
+        found = [*kind.axes[-1:]] if isinstance(kind, Scatter) else []
+        for nest in self.major:
+            if nest.multiplies_matrices and nest.lane and not nest.row and self._is_shallow(nest):
+                found += [nest.lane] * self._is_paged(nest.factors[1], nest.inner[-1])
+        return next((axis for axis in found if axis in shared), None)
+
+    def _is_shallow(self, nest: VectorNest) -> bool:
+        return math.prod(self.lengths[axis] for axis in nest.inner) <= _STREAMS
+
+    def _is_paged(self, access: Value | None, axis: Var) -> bool:
+        """Whether each step along the axis goes to another page of a tensor that no cache holds."""
+        if not isinstance(access, Load) or not self.plan.is_parameter(access):
+            return False
+        step = access.index[0].stride(axis)
+        far = step is not None and (step.value or _PAGE_BYTES) * access.dtype.bytes >= _PAGE_BYTES
+        return (
+            far and axis in access.variables and self.plan.bytes(access) > self.plan.target.l2_bytes
+        )
 
     def _granule(self, axis: Var, roomy: bool) -> int:
         if any(nest.unrolled and nest.row is axis for nest in self.plan.nests):
@@ -111,6 +149,7 @@ class _Tiling:
         ]
         nests: list[VectorNest] = packed + self.major if roomy else packed
         widths = [x.vectors for x in nests if x.lane is axis]
+        widths += [2] * (axis is self._broad_axis)  # threads must not share cache lines
         widths += [1 for x in nests if x.transposes and x.row is axis]
         if widths:
             return self.lanes * (math.lcm(*(x.vectors for x in packed)) if packed else max(widths))

@@ -17,6 +17,7 @@ from tenfuse.expr.index import Atom, Div, Extreme, Positive
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import FromIndex, InRange, Lookup, Value, call, cast, const, from_index
 from tenfuse.ir.loops import Intrinsic
+from tenfuse.ir.stages import extent
 
 _NARROW = 1 << 31
 
@@ -24,6 +25,14 @@ _NARROW = 1 << 31
 def varying_part(index: Index, lane: Var) -> Index:
     terms = (x for x in index.terms if any(lane in atom.variables for atom in x[0]))
     return Index(tuple(terms))
+
+
+def lane_offsets(index: Index, lane: Var) -> list[int] | None:
+    """What each lane adds to the index, if those are numbers."""
+    varying = varying_part(index, lane)
+    if varying.reads_data or not varying.variables <= {lane}:
+        return None
+    return [varying.evaluate({lane: number}) for number in range(extent(lane).value or 0)]
 
 
 def is_bound(atom: Atom, lane: Var) -> bool:
@@ -74,9 +83,9 @@ def _factor(atom: Atom, lane: Var, dtype: DType) -> Value:
         case Extreme(largest, first, second):
             sides = _sum(first, lane, dtype), _sum(second, lane, dtype)
             return call(Op.MAX if largest else Op.MIN, *sides)
-        case Lookup(operand, extent):
+        case Lookup(operand, length):
             place = cast(operand, dtype)
-            from_end = call(Op.ADD, place, from_index(extent, dtype))
+            from_end = call(Op.ADD, place, from_index(length, dtype))
             return call(Op.SELECT, call(Op.LT, place, zero), from_end, place)
         case Div(dividend, divisor):
             return cast(_quotient(dividend, divisor, lane), dtype)

@@ -32,6 +32,8 @@ class VectorNest(Nest):
     rows: int = 1
     vectors: int = 1
     transposes: bool = False
+    # How many steps of the innermost sum lie between rows, if those are overlapping windows.
+    slides: int = 0
     microkernel: Microkernel | None = None  # of a nest that multiplies matrices
     # For a nest that prepares each row of an operand: the product that it does so for.
     prepares: VectorNest | None = None
@@ -57,7 +59,7 @@ class VectorNest(Nest):
     def multiplies_matrices(self) -> bool:
         """Whether one factor is reused along the lanes and the other along the rows."""
         factors = self.anchor.factors if self.anchor and self.register_tiled else ()
-        return sum(self.lane in factor.variables for factor in factors) == 1
+        return sum(self.lane in factor.variables for factor in factors) == 1 and not self.slides
 
     @property
     def factors(self) -> list[Value]:

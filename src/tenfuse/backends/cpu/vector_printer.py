@@ -8,8 +8,14 @@ guard allow, and otherwise a gather.
 
 from __future__ import annotations
 
-from tenfuse.backends.cpu.cycles import picks_from_vectors
-from tenfuse.backends.cpu.vector_index import as_mask, as_vector, is_bound, varying_part
+from tenfuse.backends.cpu.cycles import picks_from_vectors, spreads_over_vectors
+from tenfuse.backends.cpu.vector_index import (
+    as_mask,
+    as_vector,
+    is_bound,
+    lane_offsets,
+    varying_part,
+)
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, ZERO, Index, constant, exact_quotient, product, substitute
 from tenfuse.expr.index import Positive
@@ -101,33 +107,60 @@ class VectorPrinter(Printer):
                     start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
                 return f"{reverse}(tf_load_{name}({start}))"
             return f"{reverse}(tf_load_masked_{name}({start}, {self._dense_mask(guard, step)}))"
-        near = step and picks_from_vectors(step, place.dtype, self.lanes)
-        if step and near and (guard is ONE or self.mask(guard)):
-            return self._picked(place, step)
+        if picked := self._picked(place, step):
+            return picked
         if stride is not None and guard is ONE:
             return f"tf_load_strided_{name}({self.address(place)}, {self.index(stride)})"
         places, narrow = self._places(place, self.lanes == 16 and place.dtype.bytes == 4)
         return f"tf_gather_{'near_' * narrow}{name}({places})"
 
-    def _picked(self, place: Load, step: int) -> str:
-        """Out of whole vectors, of which the last ends with the last lane's element."""
-        name, lanes, text = self.type_of(place.dtype, True), self.lanes, ""
-        held = [number * step for number in range(lanes)]
-        for part in range(step):
-            first = min(part * lanes, (lanes - 1) * step + 1 - lanes)
-            start = f"{self.address(place)} + {first}"
-            loaded = f"tf_load_{name}({start})"
-            if place.guard is not ONE:
-                loaded = f"tf_load_masked_{name}({start}, {self.mask(place.guard, step, first)})"
-            if part:
-                places = (number * step - first for number in range(lanes))
-                order = (
-                    lanes + place if 0 <= place < lanes else at % lanes
-                    for place, at in zip(places, held, strict=True)
-                )
-                loaded = f"TF_SHUFFLE(32, {text}, {loaded}, {', '.join(map(str, order))})"
-                held = list(range(lanes))
-            text = loaded
+    def _picked(self, place: Load, step: int | None) -> str | None:
+        """Out of whole vectors, if the lanes' elements lie close together in a fixed pattern."""
+        name, lanes, guard = self.type_of(place.dtype, True), self.lanes, place.guard
+        varying = varying_part(guard, self.lane)
+        offsets, passing = lane_offsets(place.index[0], self.lane), [1] * lanes
+        scalar = product(x.index for x in guard.atoms if not self.is_vector(x))
+        bounded = varying is not ZERO and (step or 0) > 0 and self.mask(guard) is not None
+        if varying is not ZERO and not bounded:
+            tests = product(x.index for x in guard.atoms if self.is_vector(x))
+            passing = (tests * scalar is guard and lane_offsets(tests, self.lane)) or []
+        elif varying is ZERO:
+            scalar = guard
+        wanted = {n: x for n, x in enumerate(offsets or ()) if passing and passing[n]}
+        if not wanted:
+            return None
+        low, end = min(wanted.values()), max(wanted.values()) + 1
+        parts = -((low - end) // lanes)
+        if not picks_from_vectors(max(parts, 2), place.dtype, lanes):
+            return None
+        base = place.index[0] - varying_part(place.index[0], self.lane)
+        loaded = []
+        # The last vector ends with the last element.
+        firsts = [max(low, min(low + part * lanes, end - lanes)) for part in range(parts)]
+        for first in firsts:
+            start = f"{place.buffer} + ({self.index(base + first)})"
+            if bounded:
+                mask = self.mask(guard, step or 0, first)
+            else:
+                mask = f"tf_lanes_below({end - low})" if end - low < lanes else None
+                if scalar is not ONE:
+                    start = f"{self.index(scalar)} ? {start} : {self.zeros(place.dtype, lanes)}"
+            loaded.append(
+                f"tf_load_masked_{name}({start}, {mask})" if mask else f"tf_load_{name}({start})"
+            )
+        text, held = loaded[0], [(wanted.get(n, low) - low) % lanes for n in range(lanes)]
+        for first, vector in list(zip(firsts, loaded, strict=True))[parts > 1 :]:
+            places = (wanted.get(n, low) - first for n in range(lanes))
+            order = (
+                lanes + place if 0 <= place < lanes else at
+                for place, at in zip(places, held, strict=True)
+            )
+            text = f"TF_SHUFFLE(32, {text}, {vector}, {', '.join(map(str, order))})"
+            held = list(range(lanes))
+        if len(wanted) < lanes:
+            return (
+                f"tf_select_{name}({self.vector(as_mask(guard, self.lane))}, {text}, ({name}){{0}})"
+            )
         return text
 
     def _compute(self, value: Value) -> str:
@@ -174,10 +207,11 @@ class VectorPrinter(Printer):
                 if first is not None:
                     name, rest = "sorted", f"{self.index(first)}, {last}"
                 self.line(f"tf_{name}_{keys.dtype.value}({places}, {self.index(count)}, {rest});")
-            case ir.TransposeBlock(target, target_stride, origin, origin_stride):
+            case ir.TransposeBlock(target, target_stride, origin, origin_stride, rows, columns):
                 sides = (origin, origin_stride), (target, target_stride)
                 text = ", ".join(f"{self.address(x)}, {self.index(stride)}" for x, stride in sides)
-                self.line(f"tf_transpose_32({text});")
+                text += f", {self.index(rows)}, {self.index(columns)}"
+                self.line(f"tf_transpose_{8 * origin.dtype.bytes}({text});")
             case ir.Call(function, target, operands):
                 types = ("const void *" if isinstance(x, Load) else "i64" for x in operands)
                 self.declarations.add(f"TF_SHARED void {function}(void *, {', '.join(types)});")
@@ -205,14 +239,26 @@ class VectorPrinter(Printer):
             start, text = self.address(place), self.vector(value)
             if step < 0:
                 start, text = f"{start} - {self.lanes - 1}", f"tf_reverse_{name}({text})"
-            if guard is ONE:
-                self.line(f"tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});")
+            if not self.is_vector(guard):
+                test = "" if guard is ONE else f"if ({self.index(guard)}) "
+                self.line(
+                    f"{test}tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});"
+                )
             else:
                 self.line(
                     f"tf_store_masked_{name}({start}, {text}, {self._dense_mask(guard, step)});"
                 )
+        elif step and spreads_over_vectors(step, place.dtype, self.lanes) and self.mask(guard):
+            start, text = self.address(place), self.vector(value)
+            for first in range(0, step * self.lanes, self.lanes):
+                places = range(first, first + self.lanes)
+                order = ", ".join(str(n // step) for n in places)
+                bits = sum(1 << n for n, at in enumerate(places) if at % step == 0)
+                mask = f"tf_mask_of({bits:#x}) & {self.mask(guard, step, first)}"
+                spread = f"TF_SHUFFLE(32, {text}, {text}, {order})"
+                self.line(f"tf_store_masked_{name}({start} + {first}, {spread}, {mask});")
         elif stride is not None and guard is ONE:
-            places = f"{self.address(place)}, {self.index(stride)}"
-            self.line(f"tf_store_strided_{name}({places}, {self.vector(value)});")
+            spaced = f"{self.address(place)}, {self.index(stride)}"
+            self.line(f"tf_store_strided_{name}({spaced}, {self.vector(value)});")
         else:
             self.line(f"tf_scatter_{name}({self._places(place, False)[0]}, {self.vector(value)});")

@@ -17,11 +17,14 @@ from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.cycles import Access, arithmetic_cycles
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import Placement, narrowed
+from tenfuse.backends.cpu.vector_index import lane_offsets
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
 from tenfuse.base.records import replace
-from tenfuse.expr import ONE, ZERO, Index, Op, Var, rewrite
+from tenfuse.expr import ONE, ZERO, Index, Op, Var, exact_quotient, rewrite, substitute
+from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load, call, cast, unconverted
-from tenfuse.ir.stages import Map, Reduce, Scan, Sort, extent
+from tenfuse.ir.loops import lane as lane_of
+from tenfuse.ir.stages import Map, Reduce, Scan, Scatter, Sort, extent
 from tenfuse.kernel.nests import Nest, choosing_axes
 from tenfuse.kernel.region import Region, Task
 from tenfuse.system.target import Cpu
@@ -31,7 +34,9 @@ _LIKELY_TILE = 128
 # From this many rows on, a matrix is copied into panels, which do not collide in the cache.
 _ROWS_WORTH_A_COPY = 48
 _MOST_ROWS = 12
-_FEWEST_PANELS = 4
+_FEWEST_PANELS, _LONG_SUM = 4, 64
+# The taps of a sliding window are unrolled, for all accumulators.
+_MOST_TAPS, _MOST_UNROLLED = 13, 72
 
 
 class NoMicrokernel(Exception):
@@ -111,8 +116,11 @@ class Vectorizer:
         return count * (size - weight.dtype.bytes) * share / cycles.FETCHED_BYTES
 
     def _candidates(self, nest: Nest) -> list[Var | None]:
-        if nest.anchor and not isinstance(nest.anchor.kind, Reduce | Scan):
-            return [None]
+        if (anchor := nest.anchor) and not isinstance(anchor.kind, Reduce | Scan):
+            # Neighboring updates of a scatter can go together if they lie side by side.
+            last = anchor.kind.axes[-1:] if isinstance(anchor.kind, Scatter) else ()
+            place = anchor.place
+            return [x for x in last if place and self._access(place, x) is Access.DENSE] or [None]
         if isinstance(self.region.tasks[-1].kind, Sort):  # its keys must lie side by side
             return [nest.axes[-1]]
         if self.forced in nest.axes:
@@ -160,7 +168,15 @@ class Vectorizer:
             step = _step(load.index[0], lane) or 0
             if cycles.picks_from_vectors(step, load.dtype, lanes):
                 return step * cycles.SHUFFLED_LOAD
+            if reach := _reach(load, lane, lanes):
+                return math.ceil(reach / lanes) * cycles.SHUFFLED_LOAD
         return self._access(load, lane).cycles(lanes)
+
+    def _store_cycles(self, place: Load, lane: Var | None) -> float:
+        lanes, step = self.target.lanes if lane else 1, lane and _step(place.index[0], lane)
+        if step and cycles.spreads_over_vectors(step, place.dtype, lanes):
+            return step * cycles.SHUFFLED_LOAD
+        return self._access(place, lane).cycles(lanes) * 2
 
     def _with_copies(self, nest: VectorNest) -> list[VectorNest]:
         lane, before, after = nest.lane, list[VectorNest](), list[VectorNest]()
@@ -213,7 +229,7 @@ class Vectorizer:
             row = next((x for x in nest.axes if x in choosing and x is not lane), None)
             return [replace(nest, row=row, rows=extent(row).value or 1) if row else nest]
         if not isinstance(anchor.kind, Reduce | Scan):
-            return [nest]
+            return [replace(nest, vectors=2 if lane else 1)]
         length = extent(lane).value if lane else 1
         needed = math.ceil((length or 4 * lanes) / lanes)
         quantized = any(x.quantized for x in map(self.region.weights.get, nest.reads) if x)
@@ -229,6 +245,9 @@ class Vectorizer:
             view = self.region.weights[nest.factors[1].loads[-1].buffer]
             inner.sort(key=lambda axis: -view.axes[axis][-1][1])
         nest = replace(nest, inner=tuple(inner))
+        reuses_panel = nest.multiplies_matrices and not nest.factors[1].variables >= {*others}
+        if not reuses_panel and (sliding := self._sliding(nest, needed)):
+            return [sliding]
         if not nest.multiplies_matrices:
             size = cycles.registers(anchor.body.dtype)
             accumulators = (8 if anchor.factors else 4) // size
@@ -244,15 +263,46 @@ class Vectorizer:
             if each.suits(self._placement(nest))
         ]
 
+    def _sliding(self, nest: VectorNest, needed: int) -> VectorNest | None:
+        """With rows whose windows overlap, so that one read serves several accumulators."""
+        assert nest.anchor
+        loads = [x for x in nest.anchor.body.loads if nest.lane in x.variables]
+        for row, tap in ((x, y) for x in nest.axes[::-1] for y in nest.inner[::-1]):
+            taps = extent(tap).value or 0
+            if row is nest.lane or tap is self.streamed or nest.prologue or taps > _MOST_TAPS:
+                continue
+            steps = (
+                exact_quotient(long, short)
+                for index in (index for load in loads for index in load.index)
+                if (long := index.stride(row)) is not None
+                and (short := index.stride(tap)) is not None
+            )
+            slides = next((x.value for x in steps if x is not None and x is not ZERO), None)
+            if slides and 0 < slides < taps and self.whole_lengths[row] >= 4:
+                most = self.target.registers * 7 // 16 // cycles.registers(nest.anchor.body.dtype)
+                most, length = min(most, _MOST_UNROLLED // taps), extent(row).value
+                vectors = min(needed, 2 if most >= 12 else 1)
+                rows = min(most // vectors, 8)
+                rows = math.ceil(length / math.ceil(length / rows)) if length else min(rows, 4)
+                inner = (*(x for x in nest.inner if x is not tap), tap)
+                return replace(
+                    nest, inner=inner, row=row, rows=rows, vectors=vectors, slides=slides
+                )
+        return None
+
     def _with_tile(
         self, nest: VectorNest, row: Var | None, needed: int, accumulators: int, vectors: int
     ) -> VectorNest:
         assert nest.anchor
         most_rows = accumulators if nest.routine else _MOST_ROWS
-        if row is None and nest.lane and self.region.weights.keys().isdisjoint(nest.reads):
+        long_sum = not nest.prologue and self.whole_lengths[nest.inner[-1]] >= _LONG_SUM
+        once = row is None or (long_sum and all(row in x.variables for x in nest.anchor.loads))
+        if once and nest.lane and self.region.weights.keys().isdisjoint(nest.reads):
             # Nothing is reused, so memory sets the pace, and it is read fastest in long runs.
             most = self.target.registers // 2 // cycles.registers(nest.anchor.body.dtype)
-            vectors = max(vectors, min(needed // _FEWEST_PANELS, most))
+            panels = needed * math.prod(self.lengths[x] for x in nest.axes if x is not nest.lane)
+            vectors = max(vectors, min(panels // _FEWEST_PANELS, needed, most))
+            vectors = math.ceil(needed / math.ceil(needed / vectors)) if vectors > 4 else vectors
             accumulators = max(accumulators, vectors)
         elif nest.microkernel and not nest.routine and self._rows_of_panel(nest) <= _MOST_ROWS:
             vectors = narrowed(vectors, needed)
@@ -313,10 +363,13 @@ class Vectorizer:
 
     def _dense_partner(self, nest: VectorNest, load: Load) -> Var | None:
         """The axis with which a block of the load's elements can be transposed."""
-        if load.dtype.bytes != 4 or load.guard is not ONE or self.lengths[nest.lane] < 8:  # type: ignore[index]
+        if load.dtype.bytes > 4 or load.guard is not ONE or self.lengths[nest.lane] < 8:  # type: ignore[index]
             return None
         for axis in (*nest.inner, *nest.axes):
-            if self._access(load, axis) is Access.DENSE and self.lengths[axis] >= self.target.lanes:
+            if (
+                self._access(load, axis) is Access.DENSE
+                and self.lengths[axis] > self.target.lanes // 2
+            ):
                 steps = {_step(index, axis) for index in load.index}
                 others = [index.stride(nest.lane) for index in load.index]  # type: ignore[arg-type]
                 if steps <= {0, 1} and all(
@@ -383,15 +436,18 @@ class Vectorizer:
                         if load.buffer in dense
                         else self._load_cycles(load, nest.lane)
                     )
-                    reuse = nest.vectors if access is Access.SAME else 1
+                    reuse: float = nest.vectors if access is Access.SAME else 1
                     reuse *= 1 if nest.row in load.variables else nest.rows
+                    if nest.slides and nest.row in load.variables:
+                        taps = self.lengths[nest.inner[-1]]
+                        reuse *= nest.rows * taps / ((nest.rows - 1) * nest.slides + taps)
                     total += each / (reuse * 2 if tiled else 1)
             # Unrolled, each row takes one of the choices, and they share what is common.
             chooses = nest.unrolled and nest.row in choosing_axes(task.body)
             return total / nest.rows if chooses else total
 
         def stores(task: Task) -> float:
-            placed = self._access(task.place, nest.lane).cycles(lanes) * 2 if task.place else 0
+            placed = self._store_cycles(task.place, nest.lane) if task.place else 0
             return placed + cycles.STORE * (task.name in self.kept)
 
         inner = sum(price(task, nest.register_tiled) + stores(task) for task in nest.prologue)
@@ -452,6 +508,21 @@ def _copy(task: Task, lane: Var | None, row: Var | None, each: float) -> VectorN
     price = 0, each + cycles.STORE
     return VectorNest(
         task.axes, epilogue=(task,), lane=lane, row=row, transposes=bool(row), cycles=price
+    )
+
+
+@remembered
+def _reach(load: Load, axis: Var, lanes: int) -> int | None:
+    """From how many elements a vector along the axis is picked, if by a fixed pattern."""
+    if load.index[0].stride(axis) is not None or axis in load.guard.variables:
+        return None
+    position = Var("vector", None).index * lanes + lane_of(lanes).index
+    offsets = lane_offsets(substitute(load.index[0], {axis: position}), lane_of(lanes))
+    reach = max(offsets) - min(offsets) + 1 if offsets else None
+    return (
+        reach
+        if reach and cycles.picks_from_vectors(reach // lanes + 2, load.dtype, lanes)
+        else None
     )
 
 

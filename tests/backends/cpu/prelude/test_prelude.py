@@ -132,13 +132,12 @@ def index_cases(lanes):
     yield Case("tf_store_b8v(r, tf_lanes_from(*a))", (n,), ~below)
     bytes_ = np.arange(COUNT).astype(np.uint8)
     yield Case("tf_store_b8v(r, tf_load_b8v(a))", (bytes_,), bytes_ != 0)
-    x = np.arange(COUNT, dtype=np.float32)
-    square = "if (i % (TF_LANES * TF_LANES) == 0) tf_transpose_32(a, TF_LANES, r, TF_LANES)"
-    yield Case(square, (x,), x.reshape(-1, lanes, lanes).transpose(0, 2, 1).ravel())
-    first = "if (i == 0) tf_transpose_32(a, 50, r, 30)"
-    expected = np.zeros_like(x)
-    expected[: 30 * lanes].reshape(-1, 30)[:, :lanes] = x[:800].reshape(-1, 50)[:lanes, :lanes].T
-    yield Case(first, (x,), expected)
+    for x in (np.arange(COUNT).astype(dtype) for dtype in (np.int8, np.int16, np.float32)):
+        for rows, columns in (lanes, lanes), (lanes - 1, 2):
+            expected, square = np.zeros_like(x), x[:800].reshape(-1, 50)[:columns, :rows]
+            expected[: 30 * rows].reshape(-1, 30)[:, :columns] = square.T
+            code = f"if (i == 0) tf_transpose_{8 * x.itemsize}(a, 50, r, 30, {rows}, {columns})"
+            yield Case(code, (x,), expected)
 
 
 def program(dtypes, cases):

@@ -12,9 +12,8 @@ from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
 from tenfuse.backends.cpu.emit.routines import multiply_panels, pack_panels, prepare_rows
-from tenfuse.backends.cpu.emit.spans import Span
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ZERO, Index, Op, Var, constant, substitute
+from tenfuse.expr import ZERO, Index, Op, Var, ceil_divide, constant, minimum, substitute
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Load, Value, call, const, where
 from tenfuse.ir.loops import Across, Assign, Body, Let, SortRow, Statement, Store, TransposeBlock
@@ -42,8 +41,8 @@ def emit_nest(frame: Frame, nest: VectorNest) -> Body:
             return (_scan_along_lanes if axis is nest.lane else _scan_across_lanes)(
                 frame, nest, scan
             )
-        case Scatter(combiner):
-            return _scatter(frame, nest, combiner)
+        case Scatter() as scatter:
+            return _scatter(frame, nest, scatter)
         case Sort() as sort:
             return _sort(frame, nest, sort)
     raise AssertionError(nest.anchor)
@@ -70,7 +69,7 @@ def _map(frame: Frame, nest: VectorNest) -> Body:
 
 
 def _transpose(frame: Frame, nest: VectorNest) -> Body:
-    """Whole squares in registers, and the two ragged edges as a plain map."""
+    """Square by square, in registers."""
     (task,), row, lane, lanes = nest.epilogue, nest.row, nest.lane, frame.lanes
     assert row and lane
     rows, columns = frame.span(row), frame.span(lane)
@@ -90,28 +89,15 @@ def _transpose(frame: Frame, nest: VectorNest) -> Body:
         target_stride, origin_stride = target.index[0].stride(step), origin.index[0].stride(step)
         assert target_stride is not None and origin_stride is not None
         target, origin = (substitute(x, {step: ZERO}) for x in (target, origin))
-        return (TransposeBlock(target, target_stride, origin, origin_stride),)
-
-    def element(at: Binding, start: Index, length: Index) -> Body:
-        edge = Span(start, length, length)
-        return frame.sweep(lane, 1, lambda x: Point(frame, nest, at, x[0]).stores([task]), edge)
+        sides = (
+            minimum(lanes, x.length - n * lanes) if x.remainder(lanes) != 0 else constant(lanes)
+            for x, n in ((rows, i), (columns, j))
+        )
+        return (TransposeBlock(target, target_stride, origin, origin_stride, *sides),)
 
     def plane(at: Binding) -> Body:
-        down, right = rows.length // lanes, columns.length // lanes
-        body = frame.loop(row, down, lambda i: frame.loop(lane, right, lambda j: square(at, i, j)))
-        if columns.remainder(lanes) != 0:
-            rest = columns.start + right * lanes, columns.length - right * lanes
-            body += frame.loop(
-                row, down * lanes, lambda i: element({**at, row: rows.start + i}, *rest)
-            )
-        if rows.remainder(lanes) != 0:
-            first = rows.start + down * lanes
-            body += frame.loop(
-                row,
-                rows.length - down * lanes,
-                lambda i: element({**at, row: first + i}, columns.start, columns.length),
-            )
-        return body
+        down, right = ceil_divide(rows.length, lanes), ceil_divide(columns.length, lanes)
+        return frame.loop(row, down, lambda i: frame.loop(lane, right, lambda j: square(at, i, j)))
 
     return frame.loops(_others(nest.axes, row, lane), {}, plane)
 
@@ -212,16 +198,25 @@ def _directed(scan: Scan, position: Index) -> Index:
     return extent(scan.axis) - 1 - position if scan.reverse else position
 
 
-def _scatter(frame: Frame, nest: VectorNest, combiner: Op | None) -> Body:
-    def update(at: Binding) -> Body:
-        point = Point(frame, nest, at, _SCALAR)
+def _scatter(frame: Frame, nest: VectorNest, scatter: Scatter) -> Body:
+    def update(at: Binding, column: Column) -> Body:
+        point = Point(frame, nest, at, column)
         assert nest.anchor and nest.anchor.place
         place, value = point.memory(nest.anchor.place), point.term()
         if not isinstance(place, Load):
             return ()
-        return (Store(place, call(combiner, place, value) if combiner else value),)
+        result = frame.local("updated", value.dtype, nest.lane is not None)
+        combined = call(scatter.combiner, place, value) if scatter.combiner else value
+        return Let(result, combined), Store(place, result)
 
-    return frame.loops(nest.inner, {}, update)
+    def line(at: Binding) -> Body:
+        return frame.sweep(
+            nest.lane,
+            nest.vectors,
+            lambda columns: stores_last(x for column in columns for x in update(at, column)),
+        )
+
+    return frame.loops(_others(scatter.axes, nest.lane), {}, line)
 
 
 def _sort(frame: Frame, nest: VectorNest, sort: Sort) -> Body:

@@ -10,6 +10,7 @@ An operand that does not depend on the row or the vector is read once: equal rea
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -185,6 +186,15 @@ class RegisterTiles:
                 return (*ahead(here), *fetched, *stores_last(body))
 
             steps = span.length // nest.terms
+            if nest.slides:  # in the order of the elements, so that each is done with at once
+                terms = itertools.product(range(steps.value or 0), enumerate(cells.items()))
+                width = len(panel.columns)
+                order = sorted(terms, key=lambda x: x[0] + x[1][0] // width * nest.slides)
+                return tuple(
+                    Assign(total, combine(self.combiner, total, there.term()))
+                    for k, (_, (total, (row, _, column))) in order
+                    for there in [point({**at, axis: span.start + k}, row, column)]
+                )
             # Neighboring rows of a window read the same elements, a step apart.
             if holding and (taps := steps.value) and taps * len(cells) <= _MOST_UNROLLED:
                 return tuple(x for k in range(taps) for x in step(constant(k)))
@@ -207,7 +217,7 @@ class RegisterTiles:
         def sums(holding: Sequence[Atom]) -> Body:
             return frame.loops(nest.inner[:-1], panel.at, lambda at: innermost(at, holding))
 
-        bounds = self._padding_tests() if count == nest.rows else []
+        bounds = self._padding_tests() if count == nest.rows and not nest.slides else []
         rows = [self._with_row(panel.at, first + skipped + row) for row in range(count)]
         inside = self._all_hold(bounds, rows) if bounds else ZERO
         return (*start, *when(inside, lambda: sums(bounds), lambda: sums(())), *end)

@@ -50,13 +50,30 @@ TF_INLINE b8v tf_reverse_b8v(b8v m) { return TF_NONZERO(tf_reverse_words(TF_ONE_
       rows[i | k] = TF_SHUFFLE_32(a, b, TF_INDEX_LOWER, k); \
     }
 
-/* A square of TF_LANES rows of 4-byte elements. Strides count elements. */
-static inline __attribute__((unused)) void tf_transpose_32(const void *from, i64 from_stride,
-                                                           void *to, i64 to_stride) {
-  f32r rows[TF_LANES];
-#pragma GCC unroll 16
-  for (int i = 0; i < TF_LANES; i++) rows[i] = TF_AT(f32r, (const f32 *)from + i * from_stride);
-  TF_EACH_STEP(TF_TRANSPOSE_STEP, rows)
-#pragma GCC unroll 16
-  for (int i = 0; i < TF_LANES; i++) TF_AT(f32r, (f32 *)to + i * to_stride) = rows[i];
-}
+/* From `columns` rows of `rows` elements of B bits, at most TF_LANES each. Strides count elements. */
+#define TF_SQUARE(B, name, qualifier, widen, narrow, read, write) \
+  qualifier void name(const u##B *from, i64 from_stride, u##B *to, i64 to_stride, i64 rows, i64 columns) { \
+    f32r square[TF_LANES]; \
+    _Pragma("GCC unroll 16") for (int i = 0; i < TF_LANES; i++) square[i] = (f32r)widen(read); \
+    TF_EACH_STEP(TF_TRANSPOSE_STEP, square) \
+    _Pragma("GCC unroll 16") for (int i = 0; i < TF_LANES; i++) { \
+      const tf_image##B row = narrow((u32r)square[i]); \
+      write; \
+    } \
+  }
+#define TF_TRANSPOSE(B, widen, narrow) \
+  TF_SQUARE(B, tf_transpose_whole_##B, static inline __attribute__((unused)), widen, narrow, \
+            tf_read_##B(from + i * from_stride), tf_write_##B(to + i * to_stride, row)) \
+  TF_SQUARE(B, tf_transpose_part_##B, TF_RARE, widen, narrow, \
+            tf_read_masked_##B(from + tf_imin(i, columns - 1) * from_stride, tf_lanes_below(rows)), \
+            if (i < rows) tf_write_masked_##B(to + i * to_stride, row, tf_lanes_below(columns))) \
+  TF_INLINE void tf_transpose_##B(const void *from, i64 from_stride, void *to, i64 to_stride, \
+                                  i64 rows, i64 columns) { \
+    if (rows == TF_LANES && columns == TF_LANES) \
+      tf_transpose_whole_##B(from, from_stride, to, to_stride, rows, columns); \
+    else \
+      tf_transpose_part_##B(from, from_stride, to, to_stride, rows, columns); \
+  }
+TF_TRANSPOSE(8, tf_unpack_u8, tf_pack_8)
+TF_TRANSPOSE(16, tf_unpack_u16, tf_pack_16)
+TF_TRANSPOSE(32, , (i32r))

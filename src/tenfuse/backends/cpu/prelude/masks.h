@@ -27,6 +27,7 @@ TF_INLINE u8 tf_low_mask(b8v m) { return (u8)m; }
 TF_INLINE u8 tf_high_mask(b8v m) { return m >> 8; }
 TF_INLINE b8v tf_join_masks(u8 low, u8 high) { return __builtin_ia32_kunpckhi(high, low); }
 TF_INLINE u32 tf_mask_bits(b8v m) { return m; }
+TF_INLINE b8v tf_mask_of(u32 bits) { return bits; }
 TF_INLINE b8v tf_splat_b8v(b8 a) { return a ? 0xffff : 0; }
 TF_INLINE b8v tf_lanes_below(i64 n) { return (1u << tf_imin(tf_imax(n, 0), 16)) - 1; }
 
@@ -63,6 +64,9 @@ TF_INLINE u32 tf_mask_bits(b8v m) {
   __asm__("addv %s0, %0.4s" : "+w"(m));
   return m[0];
 #endif
+}
+TF_INLINE b8v tf_mask_of(u32 bits) {
+  return ((((i32r){0} + (i32)bits) >> TF_BUILD_32(i32, TF_INDEX_OWN, 0)) & 1) != 0;
 }
 TF_INLINE b8v tf_splat_b8v(b8 a) { return (i32r){0} - (a != 0); }
 TF_INLINE b8v tf_lanes_below(i64 n) {

@@ -42,6 +42,10 @@ _MOST_QUIET_CHANGES = 2
 _ARRAYS = (np.ndarray, np.number, np.bool_)
 _TRULY_EQUAL = (str, bytes, bool, types.NoneType, types.MethodType, types.BuiltinFunctionType)
 
+# From a call's arguments its result, or `_AGAIN` if the call must take the usual way.
+Shortcut = Callable[[Sequence[Any]], Any]
+_AGAIN = object()
+
 
 @overload
 def jit(function: Callable[..., Any], /, **options: Any) -> Function: ...
@@ -114,12 +118,18 @@ class Function:
         self._real = borrowed.real
         self._families: dict[Hashable, _Family] = {}
         self._plans: dict[Hashable, _Plan] = {}
+        self._shortcuts: dict[Hashable, Shortcut | None] = {}
         self._warned: set[str] = set()
         self._lock = ProcessLock()
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         if self._current_trace():  # The function becomes a part of that trace.
             return self._function(*positional, **named)
+        key = None if named else _flat_key(positional)
+        if (shortcut := self._shortcuts.get(key)) and (
+            result := shortcut(positional)
+        ) is not _AGAIN:
+            return result
         plan, feeds = self._plan(positional, named)
         recording, model = plan.program.capture.recording, plan.program.model
         for name in recording.written:
@@ -127,8 +137,40 @@ class Function:
         outputs = model.run({**feeds, **plan.scalars}) if model else {}
         for name in recording.written:
             np.copyto(feeds[name], outputs[name])
+        if key is not None and key not in self._shortcuts:
+            if len(self._shortcuts) >= _MOST_REMEMBERED_CALLS:
+                self._shortcuts.clear()
+            self._shortcuts[key] = self._shortcut(plan, {**feeds, **plan.scalars})
         results = [result(outputs, feeds, plan.values) for result in recording.results]
         return self._trees.rebuild(recording.layout, iter(results))
+
+    def _shortcut(self, plan: _Plan, feeds: Mapping[str, Array]) -> Shortcut | None:
+        """For small calls with the `_flat_key` of this one. It skips all that the key settles."""
+        capture, model = plan.program.capture, plan.program.model
+        recording, changed, rebuild = capture.recording, capture.watch.changed, self._trees.rebuild
+        if not (model and model._first and capture.final) or capture.loans or recording.written:
+            return None
+        executable = model._first.executable
+        inputs = [feeds[port.name] for port in executable.feeds]
+        fits = all(x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative for x in inputs)
+        if not (fits and (call := executable.small_call([x.shape for x in inputs]))):
+            return None
+        # The arguments' ports come first, and in their order.
+        arrays, scalars = plan.arrays, inputs[len(plan.arrays) :]
+        results, layout, values = recording.results, recording.layout, plan.values
+        is_one = not isinstance(layout, self._trees.Branch)
+
+        def shortcut(positional: Sequence[Any]) -> Any:
+            given = {}
+            for name, position in arrays:
+                given[name] = positional[position]
+            if changed() or (outputs := call.run([*given.values(), *scalars])) is None:
+                return _AGAIN
+            if is_one:
+                return results[0](outputs, given, values)
+            return rebuild(layout, iter([result(outputs, given, values) for result in results]))
+
+        return shortcut
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -249,6 +291,7 @@ class Function:
                 self._warn(f"is traced again each time {place} changes. Pass that as an argument")
         family.programs[:] = [x for x in family.programs if x not in outdated]
         self._plans = {key: x for key, x in self._plans.items() if x.program not in outdated}
+        self._shortcuts.clear()
         feeds.clear()
         threads = self._settings.options.threads
         capture = self._capture.capture(call, feeds, self._freeze, threads, is_repeat)
@@ -290,6 +333,19 @@ class Function:
         names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
         rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
         return [*names[:count], *(f"{rest}[{n}]" for n in range(count - len(names)))]
+
+
+def _flat_key(arguments: Sequence[Any]) -> Hashable:
+    """None unless each is a plain array or a number."""
+    key: list[Hashable] = []
+    for x in arguments:
+        if (kind := type(x)) is np.ndarray:
+            key.append((x.dtype, x.shape, x.flags.num))
+        elif kind is int or kind is float:
+            key.append(x if kind is int else x.hex())
+        else:
+            return None
+    return tuple(key)
 
 
 def _describe(leaf: Any) -> Any:

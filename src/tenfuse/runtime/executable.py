@@ -32,6 +32,7 @@ from tenfuse.runtime.results import Results
 from tenfuse.runtime.sizer import AssumptionFailed as AssumptionFailed
 from tenfuse.runtime.sizer import Call as Call
 from tenfuse.runtime.sizer import Plan, Sizer, fault_of
+from tenfuse.runtime.small_calls import MOST_BYTES, SmallCall
 from tenfuse.runtime.stopping import PoolRun, Stop, stoppable
 from tenfuse.runtime.workspaces import Workspaces
 from tenfuse.system.target import default_threads
@@ -108,6 +109,15 @@ class Executable:
         plan = self._plan(tuple(shapes[port.name] for port in ports))
         dims = iter((plan.slices[0][1] if plan.slices else plan).dims.tolist())
         return len(plan.slices) or 1, {x.name: tuple(next(dims) for _ in x.shape) for x in ports}
+
+    def small_call(self, shapes: Sequence[Shape]) -> SmallCall | None:
+        """For shapes that have just been run, if they are small and the call needs no more."""
+        plan = self._plans.get(tuple(shapes))
+        is_plain = not (self._open_ended or self.artifact.draws or self.artifact.device)
+        if not (is_plain and plan) or plan.slices or plan.kept:
+            return None
+        small = plan.workspace_bytes + sum(output[3] for output in plan.outputs) <= MOST_BYTES
+        return SmallCall(self._pool_run, plan, len(shapes), self) if small else None
 
     def run(
         self,

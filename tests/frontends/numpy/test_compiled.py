@@ -69,6 +69,23 @@ def test_a_sort_finds_no_positions():
     assert tenfuse.jit(np.sort).explain(x).workspace_bytes < x[0].nbytes
 
 
+def test_repeated_small_calls_see_every_change_and_own_their_results():
+    scale = 2
+
+    def function(x, places, shift):
+        return {"picked": np.sort(x * scale)[places] + shift, "x": x, "size": x.size}
+
+    compiled, places = tenfuse.jit(function), np.array([0, 4])
+    arrays = [np.arange(5.0), -np.arange(5.0), np.arange(10.0)[::2], np.arange(6.0)]
+    calls = [(x, places, shift) for x in arrays for shift in (1.0, 1.0, 3.0, 3.0)] * 2
+    assert_same([compiled(*call) for call in calls], [function(*call) for call in calls])
+    assert any(compiled._shortcuts.values())
+    with pytest.raises(tenfuse.InputError, match="out of range"):
+        compiled(arrays[0], places + 1, 1.0)
+    scale = 3
+    assert_same(compiled(*calls[0]), function(*calls[0]))
+
+
 def test_an_index_out_of_range_fails_the_call_and_changes_nothing():
     @tenfuse.jit
     def put(x, places, value):

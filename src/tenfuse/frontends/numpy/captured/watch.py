@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import chain
-from operator import call
+from operator import call, is_
 from typing import Any
 
 from tenfuse.frontends.numpy.captured import native
@@ -22,6 +22,8 @@ from tenfuse.frontends.numpy.captured.readings import (
 from tenfuse.frontends.numpy.captured.walk import Key, Walk
 from tenfuse.runtime.contents import Contents
 
+# So few objects are compared sooner than a summary of them is made.
+_FEW = 32
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
@@ -44,10 +46,14 @@ class Watch:
         self._reads = [reading.read for reading in self._readings]
         self._bounds = len(slots), len(slots) + len(listings)
         self._last = self._summary([reading.value for reading in self._readings])
+        self._slots, self._listings = slots, listings
+        self._is_small = not (states or self._contents) and len(self._last[1]) <= _FEW
 
     def changed(self) -> str | None:
         """The place of one change."""
         try:
+            if self._is_small and self._holds_the_same_objects():
+                return None
             now = list(map(call, self._reads))
             summary = self._summary(now)
         except MISSING:
@@ -69,7 +75,17 @@ class Watch:
             if type(reading := self._by_key.get(key)) is Listing:
                 reading.value = reading.read()
 
-    def _summary(self, values: list[Any]) -> tuple[Any, object]:
+    def _holds_the_same_objects(self) -> bool:
+        for slot in self._slots:
+            if slot.read() is not slot.value:
+                return False
+        for listing in self._listings:
+            now, before = listing.read(), listing.value
+            if len(now) != len(before) or (now and not all(map(is_, now, before))):
+                return False
+        return True
+
+    def _summary(self, values: list[Any]) -> tuple[Any, tuple[Any, ...]]:
         """What is equal only for the same objects, and those, whose ids must stay theirs."""
         first, last = self._bounds
         listings = values[first:last]

@@ -88,3 +88,12 @@ def test_old_entries_make_room(path, monkeypatch):
     for step in range(3):
         tenfuse.compile(dense(weights() + step).SerializeToString())
     assert len(entries()) == 1
+
+
+def test_a_model_digested_during_its_compile_is_found_again(path, compiles, monkeypatch):
+    monkeypatch.setattr(cache, "_QUICK_BYTES", 0)
+    for _ in range(2):
+        check_dense(tenfuse.compile(path).run)
+    assert len(compiles) == 1
+    onnx.save(dense(weights() + 1), path)
+    check_dense(tenfuse.compile(path).run, w=weights() + 1)

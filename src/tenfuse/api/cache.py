@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,11 +22,13 @@ from tenfuse.system.files import atomic_write, stamp
 from tenfuse.system.toolchain import cache_folder, evict
 
 MOST_BYTES = 4 << 30
+_QUICK_BYTES = 16 << 20
 # These ask to see the passes run.
 _BYPASSING = ("TENFUSE_DUMP", "TENFUSE_VERIFY")
 
 
 def cached_builds(
+    size: int,
     identity: Callable[[], object],
     files_read: dict[str, object],
     make: Callable[[], tuple[Build, ...]],
@@ -33,24 +36,36 @@ def cached_builds(
     """`identity` has a complete `repr`, or is None.
 
     It leaves out the files whose stamps `make`, or an entry in its place, adds to `files_read`.
+    It takes long for a model of a large `size`. If no entry has that size, `make` need not wait.
     """
-    if any(map(os.environ.get, _BYPASSING)) or (before := identity()) is None:
+    if any(map(os.environ.get, _BYPASSING)):
         return make()
+    release = _release()
+    if size > _QUICK_BYTES and not any(cache_folder().glob(f"models/{size}-*")):
+        with ThreadPoolExecutor(1) as helper:
+            digesting, builds = helper.submit(identity), make()
+        before = digesting.result()
+    elif (before := identity()) is None:
+        return make()
+    else:
+        with suppress(Error, OSError):
+            if builds := _read(_entry(size, before), files_read):
+                return builds
+        builds = make()
+    if before is not None and identity() == before and _source_digest() == release:
+        with suppress(Error, OSError):
+            _write(_entry(size, before), builds, files_read)
+    return builds
+
+
+def _entry(size: int, identity: object) -> Path:
     settings = sorted(
         (name, value)
         for name, value in os.environ.items()
         if name == "CC" or (name.startswith("TENFUSE_") and name != "TENFUSE_CACHE")
     )
-    key = hashlib.sha256(repr((before, settings, _release())).encode()).hexdigest()[:32]
-    path = cache_folder() / "models" / f"{key}.tenfuse"
-    with suppress(Error, OSError):
-        if builds := _read(path, files_read):
-            return builds
-    builds = make()
-    if identity() == before and _source_digest() == _release():
-        with suppress(Error, OSError):
-            _write(path, builds, files_read)
-    return builds
+    key = hashlib.sha256(repr((identity, settings, _release())).encode()).hexdigest()[:32]
+    return cache_folder() / "models" / f"{size}-{key}.tenfuse"
 
 
 def _read(path: Path, files_read: dict[str, object]) -> tuple[Build, ...]:

@@ -75,7 +75,7 @@ def compile(
             builds = settings.build(recipe, case, values)
             return tuple(replace(x, interface=recipe.interface) for x in builds)
 
-        return cached_builds(identity, recipe.weights_files, build)
+        return cached_builds(recipe.source.size, identity, recipe.weights_files, build)
 
     model = settings.model(make, recipe.declare)
     if model._first is None or model._first.assumes or not model._first.runnable:

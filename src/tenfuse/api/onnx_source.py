@@ -34,6 +34,9 @@ class OnnxSource:
                 if Path(self.path).is_fifo():  # which can be read only once
                     self._given, self.path = Path(self.path).read_bytes(), None
         self._stamp = stamp(self.path) if self.path else None
+        self.size = len(self._given) if isinstance(self._given, bytes) else 0
+        with suppress(OSError, ValueError):
+            self.size = os.path.getsize(self.path) if self.path else self.size
         self._descriptor: int | None = None
         self._kept = False
 

@@ -14,6 +14,7 @@ from tenfuse.fusion.search import search
 from tenfuse.ir.signature import expect
 from tenfuse.ir.stages import Stages
 from tenfuse.kernel.scheduler import Scheduler
+from tenfuse.system.target import Gpu
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,8 @@ def fuse_stages(
         case "greedy":
             partition = fuse_greedily(check)
         case "search":
-            partition = search(check)
+            # On a GPU each launch that is left over costs microseconds.
+            partition = search(check, thorough=isinstance(scheduler.target, Gpu))
         case "exact":
             partition, proven = solve_exactly(check)
         case _:

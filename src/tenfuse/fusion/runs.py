@@ -60,6 +60,7 @@ class _Run:
     pieces: dict[Group, set[str]] = field(default_factory=dict)
     idle_stages: int = 0
     idle_reductions: int = 0
+    stages: int = 0
     weights: int = 0
     lag: float = 0
 
@@ -78,7 +79,9 @@ class _Run:
         return group
 
 
-def cheapest_runs(check: Check, line: list[Group], *, hasty: bool = False) -> list[Group]:
+def cheapest_runs(
+    check: Check, line: list[Group], *, hasty: bool = False, most_stages: float = math.inf
+) -> list[Group]:
     """The best cut of `line`, in order. Parts of a run that share no tensor stay apart."""
     stages = check.program.stages
     best: list[tuple[float, int, list[Group]]] = [(0.0, 0, [])]
@@ -87,11 +90,19 @@ def cheapest_runs(check: Check, line: list[Group], *, hasty: bool = False) -> li
         reductions = sum(not isinstance(stages[stage].kind, Map) for stage in group)
         touched = check.flow.touched(group)
         weights = sum(bool(weight_of(stages[x], check.program)) for x in group) if hasty else 0
-        runs = [*(run for run in runs if run.goes_on(weights)), _Run(number)]
+        runs = [
+            *(
+                run
+                for run in runs
+                if run.goes_on(weights) and run.stages + len(group) <= most_stages
+            ),
+            _Run(number),
+        ]
         options = []
         for run in runs:
             run.idle_stages += len(group)
             run.idle_reductions += reductions
+            run.stages += len(group)
             run.weights += weights
             if check.plain_refusal(run.extend(group, touched)):
                 run.idle_stages = PATIENCE_STAGES

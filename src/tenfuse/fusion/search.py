@@ -4,8 +4,8 @@ The start is the better of greedy's plan and the best cut of the whole program, 
 then tries changes to neighboring kernels, cuts the kernels' own line anew, and recombines all the
 groups met so far. Every step looks at a bounded neighborhood, so the work is about linear.
 
-A large program gets only the first cut. The rest would take most of the time to compile, and
-gains under 1% on real networks.
+A large program gets only the first cut, and one more among its small kernels. The rest would take
+most of the time to compile, and gains little on real networks.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ LEAST_GAIN = 1e-3
 TIE = 0.005
 LONGEST_BUNDLE = 16
 # In stages.
-SMALL_PROGRAM = 48
+SMALL_PROGRAM, LONGEST_RECUT = 48, 24
 # A pair of kernels with so few stages is regrouped in every way, if their sizes sum to no more.
 SMALL_REGION, SMALL_REGION_WORK = 12, 250
 
@@ -42,6 +42,8 @@ def search(check: Check, *, thorough: bool = False) -> Partition:
     line = line_up(check.flow, Partition(check.flow).ordered(), sides_first=True)
     if check.flow.size > SMALL_PROGRAM and check.max_ops is None and not thorough:
         plan = cheapest_runs(check, _bundle(check, _chain(check, line)), hasty=True)
+        line = line_up(check.flow, plan, sides_first=False)
+        plan = cheapest_runs(check, line, hasty=True, most_stages=LONGEST_RECUT)
         return Partition(check.flow, _merge_ties(check, plan, math.inf, hasty=True))
     greedy = fuse_greedily(check).ordered()
     plan = min(cheapest_runs(check, _bundle(check, line)), greedy, key=check.seconds)

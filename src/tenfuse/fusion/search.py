@@ -69,9 +69,9 @@ def _chain(check: Check, line: list[Group]) -> list[Group]:
     chains: list[list[int]] = [[]]
     for [number] in line:
         stage, names = program.stages[number], {program.stages[n].name for n in chains[-1]}
-        reads = {load.index for load in stage.loads if load.buffer in names}
+        reads = {(load.index, load.guard) for load in stage.loads if load.buffer in names}
         is_plain = isinstance(stage.kind, Map) and stage.name not in program.homes
-        if is_plain and reads == {indices(stage.axes)} and len(names) < LONGEST_BUNDLE:
+        if is_plain and reads == {(indices(stage.axes), ONE)} and len(names) < LONGEST_BUNDLE:
             chains[-1].append(number)
         else:
             chains.append([number])

@@ -70,6 +70,7 @@ class Vectorizer:
     def add(self, lengths: Mapping[Var, int], kept: Sequence[str]) -> None:
         """For tasks that the region does not have."""
         self.lengths |= lengths
+        self.whole_lengths = {**self.whole_lengths, **lengths}
         self.kept |= frozenset(kept)
 
     def vectorize(self, nest: Nest) -> list[VectorNest]:

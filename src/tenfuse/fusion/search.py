@@ -22,6 +22,7 @@ from tenfuse.fusion.recombine import recombine
 from tenfuse.fusion.runs import cheapest_runs, line_up
 from tenfuse.fusion.subgroups import list_groups
 from tenfuse.ir.stages import Map, indices
+from tenfuse.ir.weights import weight_of
 
 ROUNDS = 6
 # A round that gains a smaller share than this is the last.
@@ -131,18 +132,24 @@ def _move_borders(
     return partition.ordered()
 
 
+def _is_light(check: Check, group: Group) -> bool:
+    stages = (check.program.stages[n] for n in group)
+    return len(group) <= LONGEST_RECUT and not any(weight_of(x, check.program) for x in stages)
+
+
 def _merge_ties(
     check: Check, plan: list[Group], most_seconds: float, *, hasty: bool = False
 ) -> list[Group]:
     """In a tie one kernel beats two, since it needs no workspace between them.
 
-    With `hasty` it prices no new group.
+    With `hasty` it prices only small new groups without weights. A cut misses those whose parts
+    the line keeps apart, as the write of a cache does the two products of attention.
     """
     partition = Partition(check.flow, plan)
     spare = most_seconds * (1 + 1e-12) - check.seconds(plan)  # so that rounding does not decide
     for earlier, later in neighbors(partition):
         pair = partition.owner[min(earlier)], partition.owner[min(later)]
-        if hasty and not check.has_priced(pair[0] | pair[1]):
+        if hasty and not (check.has_priced(both := pair[0] | pair[1]) or _is_light(check, both)):
             continue
         if pair[0] != pair[1] and check.refusal(partition, *pair) is None:
             loss = check.seconds([pair[0] | pair[1]]) - check.seconds(pair)

@@ -55,7 +55,8 @@ def _scattered(
     stage: Stage, stages: dict[str, Stage], program: Stages
 ) -> tuple[Load, Stage] | None:
     """A map of which a scatter reads each element once, so that no range check is lost."""
-    if not isinstance(stage.kind, Scatter):
+    # One that writes in place would see its own updates.
+    if not isinstance(stage.kind, Scatter) or program.signature.in_place:
         return None
     for value, axes in (stage.body, stage.axes), (stage.kind.update, stage.kind.axes):
         for load in value.loads if sum(1 for _ in walk(value)) < _LARGEST_BODY else ():

@@ -5,7 +5,7 @@ from support.programs import Program, normal
 from tenfuse import InputError
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
-from tenfuse.frontends import views
+from tenfuse.frontends import control, views
 from tenfuse.frontends.composites.indexing import along_axis, take
 from tenfuse.frontends.primitives import scatter
 
@@ -41,3 +41,18 @@ def test_the_last_of_colliding_updates_wins(rows):
     count = 3 if rows == 3 else 700
     places = np.random.default_rng(0).integers(0, 20, (count, 50))
     program.check(normal(700, 20), places, normal(count, 50), tolerance=0)
+
+
+def test_a_scatter_in_place_does_not_read_its_own_updates():
+    def reversing(x, places):
+        def step(_, carried, __):
+            (rows,) = carried
+            updates = take(rows, places, 0) * 2.0
+            at = views.broadcast_to(views.reshape(59 - places, (60, 1)), updates.shape)
+            return [scatter(rows, along_axis(rows, at, 0), updates)], []
+
+        return control.loop(x.builder, places.shape[0] // 20, step, [x])[0][0]
+
+    Program(reversing, (60, 40), (DType.INT64, (60,))).check(
+        normal(60, 40), np.arange(60), tolerance=0
+    )

@@ -18,12 +18,13 @@ def divide_scatter(region: Region, stage: Stage) -> Region:
     """`region` is that of the stage alone. The kind's `axes` then give the order of the loops."""
     if not isinstance(scatter := stage.kind, Scatter):
         return region
-    fill, updates = region.tasks
+    *fills, updates = region.tasks
     loops = dict(zip(scatter.axes, updates.inner, strict=True))
     same: dict[Var, Var] = {}
-    for axis, index in zip(fill.axes, scatter.place.index, strict=True):
-        if index.variable in loops and index.variable.extent is axis.extent:
-            same.setdefault(loops[index.variable], axis)
+    for number, (length, index) in enumerate(zip(stage.shape, scatter.place.index, strict=True)):
+        if index.variable in loops and index.variable.extent is length:
+            loop = loops[index.variable]
+            same.setdefault(loop, fills[0].axes[number] if fills else loop)
     indices = {old: new.index for old, new in same.items()}
     assert updates.place
     shared = tuple(same.values())
@@ -35,4 +36,4 @@ def divide_scatter(region: Region, stage: Stage) -> Region:
         body=substitute(updates.body, indices),
         place=substitute(updates.place, indices),
     )
-    return replace(region, tasks=(fill, updates), shared=shared, whole=region.whole - {*shared})
+    return replace(region, tasks=(*fills, updates), shared=shared, whole=region.whole - {*shared})

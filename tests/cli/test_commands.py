@@ -205,10 +205,11 @@ def test_an_archive_is_not_saved_under_the_name_of_one_array(capsys):
 
 def test_a_missing_c_compiler_is_a_message(tmp_path):
     environment = {"PATH": str(tmp_path), "TENFUSE_CACHE": str(tmp_path / "cache")}
-    command = [sys.executable, "-m", "tenfuse", "run", "model.onnx"]
+    without_extra = "import sys; sys.modules['ziglang'] = None; import tenfuse.__main__"
+    command = [sys.executable, "-c", without_extra, "run", "model.onnx"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "compiler" in done.stderr and "Traceback" not in done.stderr
+    assert "tenfuse[compiler]" in done.stderr and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

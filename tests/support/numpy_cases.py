@@ -77,6 +77,7 @@ v[: m[0].sum()], np.arange(m.sum(), like=v), np.median(y[m]), np.concatenate([y[
 np.bincount(abs(i)), np.bincount(m.sum(0), v, 9), np.digitize(x, [1, 0, -1])
 np.histogram(x, 7, (-1, 1)), np.histogram(i, 4), np.histogram(y, [-1, 0, 2]), y[m].max()
 np.digitize(i, [0, 1], True), np.diagflat(i), np.vander(i), np.vander(v, 3, True)
+np.dot(y[m].size, v), v * y[m].size, np.append(v, y[m].size), y[m].size // 2 + 0.5, -y[m].size % 3
 np.histogram(v[abs(v) < 9], 3, (-2, 2), True), np.histogram(y, [-9, 0, 1, 9], weights=m * 2)
 np.histogram2d(i, i * i, (2, 3), density=True), np.histogramdd(y[:, :2], 2, [(-1, 1), (0, 2)])
 np.linspace(i[0], 9, 4), np.linspace(i, 5, 3, False, dtype=int), np.resize(v, (2, 9))

@@ -88,12 +88,14 @@ class InlineLoop:
         printer, i = self._printer, loop.iteration
         with printer.block(""):
             printer.line(f"const i64 count_{i} = {printer.index(loop.count)};")
-            moves = []
+            moves, tests = [], []
             for x in loop.carried:
                 if self._local(f"v{x.current}", x.size) and self._local(f"v{x.following}", x.size):
                     printer.line(_copy(x.current, x.initial, str(x.size)))
                     moves.append(_copy(x.current, x.following, str(x.size)))
+                    tests.append("")
                     continue
+                tests.append(f"if (v{x.current} != v{x.result}) ")
                 printer.line(f"char *v{x.current} = v{x.initial};")
                 printer.line(f"char *v{x.following} = count_{i} & 1 ? v{x.result} : v{x.spare};")
                 other = f"v{x.following} == v{x.result} ? v{x.spare} : v{x.result}"
@@ -111,10 +113,10 @@ class InlineLoop:
                     printer.scopes[-1].lines += moves
                 printer.line("if (tf_poll(call, &steps, end - first)) return -1;")
                 printer.line("first = end;")
-            printer.line(f"after_{i}:;")
-            for x in loop.carried:
-                copy = _copy(x.result, x.current, printer.index(x.size))
-                printer.line(f"if (v{x.current} != v{x.result}) {copy}")
+            if loop.conditional:
+                printer.line(f"after_{i}:;")
+            for x, test in zip(loop.carried, tests, strict=True):
+                printer.line(test + _copy(x.result, x.current, printer.index(x.size)))
 
     def _routine(self, routine: f.Routine) -> None:
         for segment in routine:

@@ -141,8 +141,11 @@ class HostProgram:
                 )
         number = len(self._functions)
         start = ["tf_call *const call = frame->call;", "char **const values = frame->values;"]
+        unused = "__attribute__((unused)) " * self._is_inside
         both = [
-            *_block(f"static int run{number}(tf_frame *frame)", [*start, *run, "return 0;"]),
+            *_block(
+                f"static {unused}int run{number}(tf_frame *frame)", [*start, *run, "return 0;"]
+            ),
             *_block(
                 f"static i64 need{number}(tf_frame *frame)", [*need, "return tf_imax(most, top);"]
             ),

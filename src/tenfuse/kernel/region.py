@@ -168,9 +168,7 @@ class _Renaming:
                 target = Load(stage.dtype, place.buffer, (address,), self.visit(target.guard))
                 updates = Task(f"{name}_updates", (), kind, self.visit(update), target, inner)
                 return [first, updates] if fills else [updates]
-            case Sort(keys=True) if _is_row(
-                first.body, axes[-1]
-            ):  # Its first step is a copy anyway.
+            case Sort(keys=True) if _is_row(first.body, axes[-1]):  # It starts with a copy.
                 return [Task(name, axes[:-1], kind, first.body, place, axes[-1:])]
             case Sort():
                 keys = replace(first, name=f"{name}_keys", place=None)

@@ -115,7 +115,7 @@ class _Splitter:
         for position, value in targets.items():
             if (versions or {}).get(graph.results[position]) != value:
                 self._deliver(graph.results[position], value)
-        cuts = [node and self._cut(node, phase) for phase, node in enumerate(self.cuts)]
+        cuts = [self._cut(node, phase) if node else None for phase, node in enumerate(self.cuts)]
         # Last first, since a part asks earlier ones for what it reads.
         runs = [self._run(phase) for phase in reversed(range(len(self.exports)))][::-1]
         steps: list[tuple[flow.Step, Sequence[int]]] = []

@@ -398,6 +398,8 @@ def lift(trace: Trace, value: Any, dtype: Any = None) -> TracedArray:
         if isinstance(value, Number):
             own = DType.of(np.asarray(value.example).dtype)
             return TracedArray(trace, value.tensor(wanted or own))
+        if value.__class__ in (bool, int, float):  # As an array it has a type of its own.
+            value = TracedArray(trace, value.tensor)
         if wanted is None or wanted is value.tensor.dtype:
             return value
         return TracedArray(trace, cast(value.tensor, DType.of(dtype)))

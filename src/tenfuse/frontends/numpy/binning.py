@@ -31,7 +31,7 @@ def _bincount(trace: Trace, x: Any, weights: Any = None, minlength: Any = 0) -> 
     if x.ndim != 1 or minlength < 0:
         raise InputError("np.bincount takes a vector, and a minlength that is not negative")
     count = np.maximum(np.minimum(x.max(initial=-1), 1 << 62) + 1, minlength)
-    sizes = read_sizes(np.stack([count, x.min(initial=0) < 0]).tensor)
+    sizes = read_sizes(lift(trace, [count, x.min(initial=0) < 0]).tensor)
     trace.builder.require(expr.less(sizes[1], 1), "np.bincount takes no negative element")
     return _totals(trace, x, trace.size(sizes[0]), weights)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from tenfuse import expr
 from tenfuse.base.dtypes import DType
@@ -26,7 +26,8 @@ _ON_BOOLS = ("and", "or", "xor")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
 _UNKNOWN = (
     "this needs a loop's index, or a size that depends on values, as a Python number; compute with"
-    " it as with an array: x.size for len(x), np.where for `if`, np.minimum for min"
+    " it as with an array: x.size for len(x), np.where for `if`, np.minimum for min. An array that"
+    " it indexes must be an argument"
 )
 _TOO_FEW = "this cannot be done with so few elements as a mask or a slice has left"
 
@@ -70,7 +71,7 @@ class ComputedNumber(TracedArray):
 
     __deepcopy__ = __copy__
 
-    def _needs_value(self) -> Any:
+    def _needs_value(self) -> NoReturn:
         self._trace.refuse(UnsupportedError(_UNKNOWN))
 
     __int__ = __float__ = __index__ = __hash__ = _needs_value

@@ -41,9 +41,9 @@ def _searchsorted(trace: Trace, a: Any, v: Any, side: str = "left") -> Any:
 
     count: Any = np.zeros_like(values, np.intp)
     if isinstance(table.size, TracedArray):
-        steps = lift(trace, (table.size >> np.arange(63) > 0).sum())
+        bits = (table.size >> np.arange(63) > 0).sum()
         loop = TracedLoops("searchsorted", trace, ())
-        return loop.count(0, steps, lambda i, x: advanced(x, 1 << (steps - 1 - i)), count)
+        return loop.count(0, bits, lambda i, x: advanced(x, 1 << (bits - 1 - i)), count)
     steps = 0
     while 1 << steps <= table.size:
         steps += 1

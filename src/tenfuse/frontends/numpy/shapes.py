@@ -230,7 +230,7 @@ def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
         raise InputError("np.fill_diagonal takes a matrix, or more axes of one size")
     places = np.ix_(*(np.arange(size, like=a) for size in a.shape))
     on_diagonal = reduce(operator.and_, (place == places[0] for place in places[1:]))
-    values = lift(trace, val, a.dtype)
+    values: Any = lift(trace, val, a.dtype)
     values = np.take(values, places[0], mode="wrap") if values.ndim else values
     np.copyto(a, values, where=on_diagonal)
 

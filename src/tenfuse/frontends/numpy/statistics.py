@@ -128,7 +128,7 @@ def _quantile(
     below = np.floor(place).astype(np.intp)
     above = np.minimum(below + 1, count - 1)
     # Only as much is sorted as is read, if that is known beforehand.
-    first, last = read_sizes(np.stack([below.min(initial=count), above.max(initial=0)]).tensor)
+    first, last = read_sizes(lift(trace, [below.min(initial=count), above.max(initial=0)]).tensor)
     trace.builder.require(expr.less(last, to_size(count)), "there is no quantile of no elements")
     rows = np.moveaxis(_sorted_rows(x, axis), -1, 0)[trace.size(first) : trace.size(last + 1)]
     low, high = (rows[n - trace.size(first)].astype(dtype) for n in (below, above))

@@ -310,11 +310,11 @@ def _isclose(
 
 @implements(np.allclose)
 def _allclose(trace: Trace, a: Any, b: Any, **options: Any) -> Any:
-    return ComputedNumber(trace, np.all(lift(trace, _isclose(trace, a, b, **options))).tensor)
+    return ComputedNumber(trace, lift(trace, _isclose(trace, a, b, **options)).all().tensor)
 
 
 @implements(np.array_equal)
 def _array_equal(trace: Trace, a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if (a := lift(trace, a1)).shape != (b := lift(trace, a2)).shape:
         return False
-    return ComputedNumber(trace, np.all((a == b) | (a != a) & (b != b) & equal_nan).tensor)
+    return ComputedNumber(trace, ((a == b) | (a != a) & (b != b) & equal_nan).all().tensor)

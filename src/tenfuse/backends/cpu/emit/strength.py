@@ -56,11 +56,14 @@ def may_flush(first: Task, plan: Plan) -> bool:
     """Whether the task is an exponential that counts as zero below 2^-126.
 
     Subnormal operands are many times slower on some processors. It must only feed sums, and either
-    be relative to a maximum or feed a product.
+    be relative to a maximum or feed a product. Or it is only added to numbers that absorb it.
     """
     body, tasks = first.body, [task for nest in plan.nests for task in nest.tasks]
     if not (isinstance(body, Apply) and body.op is Op.EXP and body.dtype is DType.FLOAT32):
         return False
+    readers = (x for x in tasks if any(load.buffer == first.name for load in x.loads))
+    if not first.place and all(map(_adds_a_number, readers)):
+        return True
     reached = [first]
     for task in reached:
         for reader in (x for x in tasks if any(load.buffer == task.name for load in x.loads)):
@@ -73,6 +76,14 @@ def may_flush(first: Task, plan: Plan) -> bool:
     is_relative = any(isinstance(x.kind, Reduce) and x.kind.combiner is Op.MAX for x in tasks)
     is_stored = any(task.place for task in reached)
     return not is_stored and (is_relative or any(nest.multiplies_matrices for nest in plan.nests))
+
+
+def _adds_a_number(reader: Task) -> bool:
+    """One that is too large for a subnormal to change, as in 1 + exp(x)."""
+    body = reader.body
+    if not isinstance(body, Apply) or body.op not in (Op.ADD, Op.SUB):
+        return False
+    return any(isinstance(x, Const) and abs(x.number) > 2.0**-100 for x in body.operands)
 
 
 def _passes_on(reader: Task, task: Task) -> bool:

@@ -18,9 +18,12 @@ TF_INLINE f32v tf_less_ln2_times(f32v x, f32v n) {
   return tf_fma_f32v(n, TF_F32(-0x1.7f7d1cp-20f), tf_fma_f32v(n, TF_F32(-0x1.62e4p-1f), x));
 }
 
-/* Zero up to `cutoff`. Such a result is masked, not computed: underflow is slow on many processors. */
-TF_INLINE f32v tf_exp_above(f32 cutoff, f32v x) {
-  b8v live = ~tf_le_f32v(x, TF_F32(cutoff));
+/* Underflow is slow on many processors, so none occurs here. A result that is zero is masked. One
+ * that is subnormal, unless it may be zero too, is scaled up and rounded to its bits as an integer. */
+TF_INLINE f32v tf_exp_with(int subnormals, f32v x) {
+  const f32 least_normal = -87.336548f;
+  b8v live = ~tf_le_f32v(x, TF_F32(subnormals ? -103.972084f : least_normal));
+  b8v tiny = subnormals ? tf_le_f32v(x, TF_F32(least_normal)) : tf_splat_b8v(0);
   x = tf_min_bound_f32r(TF_F32(89), x);
 #if TF_LANES < 16
   x = (f32v)((i32r)x & live);
@@ -33,17 +36,20 @@ TF_INLINE f32v tf_exp_above(f32 cutoff, f32v x) {
   TF_HORNER(p, r, 0.99999946f);
   TF_HORNER(p, r, 1);
 #if TF_LANES == 16
-  return __builtin_ia32_scalefps512_mask(p, n, TF_F32(0), live, 4);
+  p = __builtin_ia32_scalefps512_mask(p, subnormals ? tf_select_f32v(tiny, n + 149, n) : n,
+                                      TF_F32(0), live, 4);
+  return subnormals ? (f32v)__builtin_ia32_cvtps2dq512_mask(p, (i32r)p, tiny, 4) : p;
 #else
-  /* 2^n as two factors, since n reaches past both ends of the exponents of normal numbers. */
-  u32r both = (u32r)shifted & (u32r)live, first = both >> 1;
-  return p * (f32v)(first << 23) * (f32v)((both - first) << 23);
+  /* 2^n as two factors, since n reaches past the exponents of normal numbers. */
+  u32r both = ((u32r)shifted + ((u32r)tiny & 149)) & (u32r)live, first = both >> 1;
+  p = p * (f32v)(first << 23) * (f32v)((both - first) << 23);
+  return tf_select_f32v(tiny, (f32v)((u32r)(p + 0x1p23f) - (150 << 23)), p);
 #endif
 }
 
-TF_INLINE f32v tf_exp_f32v(f32v x) { return tf_exp_above(-103.972084f, x); }
+TF_INLINE f32v tf_exp_f32v(f32v x) { return tf_exp_with(1, x); }
 /* Zero where it would be subnormal. */
-TF_INLINE f32v tf_normal_exp_f32v(f32v x) { return tf_exp_above(-87.336548f, x); }
+TF_INLINE f32v tf_normal_exp_f32v(f32v x) { return tf_exp_with(0, x); }
 
 /* exp(x) - 1 for |x| < 80. */
 TF_INLINE f32v tf_moderate_expm1(f32v x) {

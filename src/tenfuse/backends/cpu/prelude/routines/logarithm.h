@@ -37,11 +37,14 @@ TF_INLINE f$r tf_log_limits_f$r(f$r x, f$r result) {
   return tf_if_equal_f$r(x, (f$r){0}, -TF_INFINITY_$, result);
 }
 
-/* 1 + x has lost bits, so it gives only n. */
-TF_INLINE f$r tf_log1p_f$r(f$r x) {
+/* 1 + x has lost bits, so it gives only n. A tiny x is its own result: its powers would underflow,
+ * which is slow. */
+TF_INLINE f$r tf_log1p_f$r(f$r given) {
+  f$r size = tf_abs_f$r(given), tiny = TF_ALL_$(TF_FOR_$(0x1p-26, 0x1p-55));
+  f$r x = tf_if_less_f$r(size, tiny, tiny, given);
   f$r n = tf_normal_log_parts_f$r(1 + x).n, inverse = tf_scale_f$r(TF_ALL_$(1), -n);
   f$r result = tf_log_of_parts_f$r(n, tf_fma_f$r(x, inverse, inverse - 1));
-  return tf_copy_sign_f$r(tf_log_limits_f$r(1 + x, result), x);
+  return tf_if_less_f$r(size, tiny, given, tf_log_limits_f$r(1 + x, result));
 }
 
 /* log1p(argument), or log(2 a) for an a whose square may have overflowed in the argument. */

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,11 +20,12 @@ class Buffer:
     Without one it is whole, and may be an array of the caller's.
     """
 
-    __slots__ = ("address", "array", "axis", "block")
+    __slots__ = ("array", "axis", "block", "word")
     array: Any  # in a subclass, one on a device
 
     def __init__(self, array: Array, axis: int | None = None, block: Block | None = None) -> None:
-        self.array, self.axis, self.address, self.block = array, axis, address(array), block
+        self.array, self.axis, self.block = array, axis, block
+        self.word = address(array).to_bytes(8, sys.byteorder)
 
     @staticmethod
     def empty(
@@ -55,17 +57,22 @@ Allocate = Callable[[Shape, np.dtype[Any], int | None, Buffer | None], Buffer]
 class Kept(NamedTuple):
     """The ports that a stream binds, after the feeds and after the results.
 
-    `addresses` are those of `states` and of `following`.
+    `addresses` are those of `states` and of `following`, as `words_of` gives them.
     """
 
     states: Sequence[Buffer]
     more_inputs: Sequence[Buffer]
     following: Sequence[Buffer]
     more_outputs: Sequence[Buffer]
-    addresses: tuple[list[int], ...]
+    addresses: tuple[bytes, ...]
 
-    def inputs(self) -> list[int]:
-        return self.addresses[0] + [x.address for x in self.more_inputs]
+    def among(self, words: bytes, feeds_end: int, results_end: int) -> bytes:
+        """The words of a request, with these ports put in at those two offsets."""
+        inputs = self.addresses[0], words_of(self.more_inputs)
+        outputs = self.addresses[1], words_of(self.more_outputs)
+        between, rest = words[feeds_end:results_end], words[results_end:]
+        return b"".join((words[:feeds_end], *inputs, between, *outputs, rest))
 
-    def outputs(self) -> list[int]:
-        return self.addresses[1] + [x.address for x in self.more_outputs]
+
+def words_of(buffers: Sequence[Buffer]) -> bytes:
+    return b"".join([x.word for x in buffers])

@@ -77,8 +77,11 @@ class Executable:
         self._weights = np.array([address(weight) for weight in artifact.weights], np.uintp)
         self._open_ended = artifact.open_outputs is not None
         self._input_count = len(artifact.inputs) + artifact.draws
-        words = 4 + self._input_count + len(artifact.outputs) + self._open_ended
-        self._pack = struct.Struct(f"{words}Q").pack
+        # A request ends with four words and the tensors. A stream puts its own in between.
+        feeds_end = 4 + len(artifact.feeds)
+        results_end = feeds_end + artifact.draws + len(artifact.results)
+        self._pack = struct.Struct(f"{results_end + self._open_ended}Q").pack
+        self._ends = 8 * feeds_end, 8 * results_end
         self._plans: dict[tuple[Shape, ...], Plan] = {}
         self.feeds, self.results = artifact.feeds, artifact.results
         self._request = (
@@ -159,8 +162,6 @@ class Executable:
             shapes.append(x.shape)
             pointers.append(address(x))
         plan = self._plans.get(tuple(shapes)) or self._admit(shapes, planner)
-        if kept := plan.kept:
-            pointers += kept.inputs()
         if self.artifact.draws:
             arrays.append(np.array(key, np.uint64))
             pointers.append(address(arrays[-1]))
@@ -178,8 +179,6 @@ class Executable:
                 outputs[name] = np.ndarray(shape, dtype, block.memory, block.offset)
                 results.remember(block)
                 pointers.append(block.address)
-        if kept:
-            pointers += kept.outputs()
 
         timing = (0, 0)
         if seconds is not None:
@@ -191,6 +190,8 @@ class Executable:
             workspace = self._workspaces.take(thread, plan.workspace_bytes)
             if not plan.slices:
                 request = self._pack(handles_signals, *timing, workspace.address, *pointers)
+                if plan.kept:
+                    request = plan.kept.among(request, *self._ends)
                 status = pool_run(plan.request + request, outcome)
             for row, part in reversed(plan.slices):  # the first is timed last, and so stays
                 starts = (x + row * step for x, step in zip(pointers, plan.row_bytes, strict=True))
@@ -216,8 +217,7 @@ class Executable:
         """For a model whose workspace, and perhaps outputs, have sizes that depend on values."""
         ledger = Ledger(self.artifact, self._workspaces, plan.workspace_bytes)
         outputs = {x[0]: _result(*x[1:]) for x in plan.outputs}
-        kept = plan.kept.outputs() if plan.kept else []
-        pointers = [*inputs, *map(address, outputs.values()), *kept, ledger.address]
+        pointers = [*inputs, *map(address, outputs.values()), ledger.address]
         times = np.empty(0 if seconds is None else _MOST_TIMED_LAUNCHES)
         thread, outcome = threading.get_ident(), _Outcome()
         head = thread == threading.main_thread().ident, address(times), times.size
@@ -225,6 +225,8 @@ class Executable:
             try:
                 space = self._workspaces.take(thread, ledger.workspace_bytes)
                 request = self._pack(*head, space.address, *pointers)
+                if plan.kept:
+                    request = plan.kept.among(request, *self._ends)
                 status = pool_run(plan.request + request, outcome)
                 for port, offset, shape in () if status else ledger.outputs():
                     found = np.ndarray(shape, port.dtype, space.memory, space.offset + offset)

@@ -40,7 +40,7 @@ class State:
         self.dims, self.filled, self.capacity = dims, filled, capacity
         self.buffers, self.spares = buffers, spares
         self.left: tuple[object, bytearray] | None = None
-        self.addresses: tuple[list[int], list[int]] = ([], [])
+        self.addresses: tuple[bytes, ...] = b"", b""
         self.saved: list[tuple[Buffer, int, int, Array]] = []
 
     @staticmethod

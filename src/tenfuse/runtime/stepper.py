@@ -18,7 +18,7 @@ from tenfuse.base.errors import InputError
 from tenfuse.base.state import MEASURED, Slot
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape, packed
-from tenfuse.runtime.buffers import Buffer, Kept
+from tenfuse.runtime.buffers import Buffer, Kept, words_of
 from tenfuse.runtime.executable import Executable
 from tenfuse.runtime.sizer import Plan
 from tenfuse.runtime.state import NO_BUFFER, State, unpacked, with_dim, words
@@ -232,4 +232,4 @@ def _save(state: State, n: int, slot: Slot, start: int, stop: int, end: int) -> 
 
 
 def _note_addresses(state: State) -> None:
-    state.addresses = [x.address for x in state.buffers], [x.address for x in state.spares]
+    state.addresses = words_of(state.buffers), words_of(state.spares)

@@ -27,7 +27,7 @@ class DeviceBuffer(Buffer):
     array: DeviceArray
 
     def __init__(self, array: DeviceArray, axis: int | None) -> None:
-        self.array, self.axis, self.address, self.block = array, axis, array.ptr, None
+        self.array, self.axis, self.block, self.word = array, axis, None, b""
 
     @staticmethod
     def on(

@@ -62,21 +62,25 @@ def _further_down(frame: Frame, nest: VectorNest) -> list[Load]:
 
 
 def _for_next_product(frame: Frame, host: VectorNest) -> list[Load]:
-    """With few rows, a stream's products wait for memory. Each fetches the rows of the next one."""
-    plan, axis, found = frame.plan, frame.plan.streamed, []
+    """With few rows, a stream's products wait for memory. Each fetches the rows of the next one.
+
+    Each vector of its own row takes another part of them, since several runs come faster than one.
+    """
+    plan, axis, lane, found = frame.plan, frame.plan.streamed, host.lane, []
     products = [x for x in plan.loop if x.anchor and x.anchor.factors and not x.routine]
-    if not plan.split or not axis or host not in products or host.lane in (None, axis):
+    if not plan.split or not axis or host not in products or not lane or lane is axis:
         return []
-    reader = products[(products.index(host) + 1) % len(products)]
+    reader, span = products[(products.index(host) + 1) % len(products)], frame.span(axis)
     for load in filter(plan.is_parameter, reader.loads):
-        address, own = load.index[0], {*host.axes, *host.inner} - {host.lane}
-        step, others = address.stride(axis), (load.variables & plan.lengths.keys()) - own
-        if step is None or step is ZERO or len(others) != 1 or len(load.loads) > 1:
+        address, own = load.index[0], {*host.axes, *host.inner} - {lane}
+        others = [x for x in plan.lengths if x in load.variables and x not in own]
+        if len(others) != 1 or len(load.loads) > 1 or address.stride(others[0]) is not ONE:
             continue
-        if host.lane and address.stride(along := min(others, key=str)) is ONE:
-            address = substitute(address, {along: host.lane.index})
-            address += step * frame.span(axis).length * (reader is products[0])
-            found.append(Load(load.dtype, load.buffer, (address,), ONE))
+        if address.stride(axis) is extent(others[0]):
+            first = span.start + span.length * (reader is products[0])
+            start = substitute(address, {others[0]: ZERO, axis: first})
+            offset = lane.index * span.length + (axis.index - span.start) * frame.lanes
+            found.append(Load(load.dtype, load.buffer, (start + offset,), ONE))
     return found
 
 

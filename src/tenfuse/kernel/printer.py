@@ -149,9 +149,12 @@ class Printer:
             case Lookup(operand, extent):
                 return f"tf_from_end({self.scalar(operand)}, {self.index(extent)})"
             case Extreme(largest, first, second):
-                text = (
-                    f"tf_i{'max' if largest else 'min'}({self.index(first)}, {self.index(second)})"
-                )
+                if all(at_most(0, x) and at_most(x, 1) for x in (first, second)):
+                    # gcc 12 may take the maximum of two tests in a vector, where true is -1.
+                    form = "(({}) | ({}))" if largest else "(({}) & ({}))"
+                else:
+                    form = "tf_imax({}, {})" if largest else "tf_imin({}, {})"
+                text = form.format(self.index(first), self.index(second))
             case Div(dividend, divisor):
                 plain = divisor.value and at_most(0, dividend)
                 form = "(i64)((u64)({}) / {})" if plain else "tf_floor_div({}, {})"

@@ -280,8 +280,10 @@ class HostProgram:
         printer = Printer()
         checks = bind_symbols(printer, self.signature)
         printer.scopes[0].lines += [*self._frame, "call->fault = 0;"]
+        # A part that is timed alone has computed sizes among its inputs' dims.
+        given = {dim.variable for port in self.signature.inputs for dim in port.shape}
         for number, symbol in enumerate(self.signature.symbols):
-            if symbol.computed:
+            if symbol.computed and symbol.var not in given:
                 printer.line(f"const i64 {symbol.var} = {symbol.most or 0};")
             printer.line(f"symbols[{number}] = {symbol.var};")
         return printer, checks

@@ -157,7 +157,6 @@ def test_a_number_that_a_trace_leaves_behind_is_that_number(graphs):
         (np.kron, 2),
         (operator.add, 2),
     ],
-    ids=str,
 )
 def test_any_callable_can_be_compiled(graphs, function, count):
     compiles(graphs, function, [ramp(2, 3)] * count, [ramp(4, 2)] * count)

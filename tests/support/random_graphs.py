@@ -19,6 +19,7 @@ from tenfuse.expr import Op
 from tenfuse.expr.operators import accepts
 from tenfuse.frontends import views
 from tenfuse.frontends.composites import convolution, normalization, pooling
+from tenfuse.frontends.composites.quantization import pack_matrix
 from tenfuse.frontends.primitives import (
     argsort,
     bitcast,
@@ -416,10 +417,19 @@ class _NetworkMaker(Maker):
         values = np.random.default_rng(self.draw.getrandbits(32))
         return self.builder.constant(random_array(values, shape, stored))
 
+    def packed(self, depth, columns):
+        values = np.random.default_rng(self.draw.getrandbits(32))
+        half, block = self.pick([2, 8, 128]), self.pick([16, 32, 128])
+        fields = values.integers(-half, half, (depth, columns), np.int8)
+        scales = values.uniform(1, 2, (-(-depth // block), columns)).astype(np.float32) / half
+        return pack_matrix(*map(self.builder.constant, (fields, scales)), None, 0, block)
+
     def dense(self, x):
-        """The weights may be stored narrow, and bytes may multiply bytes."""
+        """The weights may be stored narrow or packed, and bytes may multiply bytes."""
         stored = self.pick([*[DType.FLOAT32] * 3, DType.FLOAT16, DType.BFLOAT16, DType.INT8])
         shape = [x.shape[-1].value, self.pick([10, 64, 100, 192, 400])]
+        if stored is DType.FLOAT32 and self.chance(0.5):
+            return contract(x, "bmk", self.packed(*shape), "kn", "bmn") * 0.0625
         weights = self.weights(shape, stored)
         if stored is not DType.INT8:
             return contract(x, "bmk", cast(weights, x.dtype), "kn", "bmn") * 0.0625

@@ -76,7 +76,10 @@ class Reader(quantization.CalibrationDataReader):
 
 quantization.quant_pre_process("model.onnx", "prepared.onnx", skip_symbolic_shape=True)
 quantization.quantize_static("prepared.onnx", "bytes.onnx", Reader())
-session = onnxruntime.InferenceSession("bytes.onnx")
+options = onnxruntime.SessionOptions()
+# Without this, its products of bytes saturate at 16 bits on processors that lack VNNI.
+options.add_session_config_entry("session.x64quantprecision", "1")
+session = onnxruntime.InferenceSession("bytes.onnx", options)
 try:
     session.run(None, {"x": None})
 except Fail:

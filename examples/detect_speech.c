@@ -30,11 +30,12 @@ int main(int count, char **words) {
       .inputs[VAD_INPUT_input] = {window, {1, CONTEXT + CHUNK}},
       .inputs[VAD_INPUT_sr] = {&rate},
       .outputs[VAD_OUTPUT_output] = {&speech, sizeof speech},
+      .states[VAD_STATE_state] = {.shape = {2, 1, 128}}, /* The file leaves its batch open. */
   };
   if (vad_sizes(&call)) return fail(call.message);
   /* The only allocations, however long the stream is. The state starts as zeros. */
   vad_state *state = &call.states[VAD_STATE_state];
-  state->data = malloc(state->capacity = state->bytes);
+  state->data = calloc(state->capacity = state->bytes, 1);
   call.workspace.data = malloc(call.workspace.capacity = call.workspace.bytes);
 
   double time = 0, start = -1;

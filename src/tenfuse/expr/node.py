@@ -85,11 +85,11 @@ class _Interned(type):
         key = (cls, *fields)
         if (reference := _references.get(key)) and (node := reference()) is not None:
             return node
-        node = object.__new__(cls)  # type: ignore[arg-type]
+        made: Any = object.__new__(cls)  # type: ignore[arg-type]
         # A frozen dataclass's own `__init__` takes several times as long.
-        vars(node).update(zip(node.__match_args__, fields, strict=True))
+        vars(made).update(zip(made.__match_args__, fields, strict=True))
         with _adding:
-            return _living.setdefault(key, node)
+            return _living.setdefault(key, made)
 
 
 class Node(metaclass=_Interned):

@@ -105,7 +105,7 @@ def suppress_overlaps(
     room = expr.minimum(most, longest)
     order = argsort(where(candidates, scores, scores.dtype.lowest), descending=True)
     # Nothing else reads the sort, so it stops there.
-    builder.require(expr.less(boxes, DType.INT32.highest), "{} boxes are too many", boxes)
+    builder.require(expr.less(boxes, int(DType.INT32.highest)), "{} boxes are too many", boxes)
     order = cast(views.slice_axis(order, 2, 0, longest), DType.INT32)
     corners = [views.broadcast_to(x, scores.shape) for x in corners]
     slot = builder.iota(_BLOCK)
@@ -144,8 +144,8 @@ def suppress_overlaps(
     nothing = [views.broadcast_to(builder.sizes(0), (*classes, n)) for n in (1, room + 1)]
     steps, start = expr.ceil_divide(longest, _BLOCK), [builder.constant(True), *nothing]
     counts, chosen = control.loop(builder, steps, step, start, conditional=True)[0][1:]
-    places = nonzero(builder.iota(room) < counts)
-    places = [select(places, 0, axis) for axis in range(3)]
+    found = nonzero(builder.iota(room) < counts)
+    places = [select(found, 0, axis) for axis in range(3)]
     return concat([unsqueeze(x, [1]) for x in (*places[:2], gather(chosen, places))], 1)
 
 

@@ -96,3 +96,9 @@ def test_loading_one_leaves_the_public_names_as_they_are():
     tests = str(Path(__file__).parents[1])
     command = [sys.executable, "-c", f"import sys; sys.path.append({tests!r}); {code}"]
     subprocess.run(command, input=stored("jit"), check=True)
+
+
+@on_x86
+def test_a_jit_function_from_a_better_processor_compiles_for_this_one(monkeypatch):
+    monkeypatch.setenv("TENFUSE_CPU", "x86-64")
+    np.testing.assert_array_equal(load("jit_native")(X, 2), stored_objects.scaled_sums(X, 2))

@@ -30,7 +30,14 @@ from tenfuse.runtime.executable import Resources
 from tenfuse.runtime.pool import pool_built_meanwhile
 from tenfuse.runtime.weights import settle_weights
 from tenfuse.system.progress import announce, show_progress
-from tenfuse.system.target import Target, host_target, least_target, named_target
+from tenfuse.system.target import (
+    Cpu,
+    Target,
+    host_target,
+    least_target,
+    named_target,
+    usable_targets,
+)
 
 if TYPE_CHECKING:
     from tenfuse.ir.graph import Graph
@@ -46,6 +53,12 @@ class Settings:
     options: Options
     targets: tuple[Target, ...]
     state: Patterns = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A function that was pickled for instructions that are missing here does without."""
+        vars(self).update(state)
+        if all(isinstance(x, Cpu) and x.name not in usable_targets() for x in self.targets):
+            vars(self).update(targets=(host_target(),))
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Settings:

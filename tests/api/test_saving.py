@@ -102,7 +102,7 @@ def test_damage_to_any_part_is_found(saved, tmp_path):
 
 def test_other_files_are_told_apart(saved, tmp_path):
     data = saved.read_bytes()
-    (tmp_path / "newer").write_bytes(data[:8] + b"\2" + data[9:])
+    (tmp_path / "newer").write_bytes(data[:8] + b"\x7f" + data[9:])
     (tmp_path / "onnx").write_bytes(dense().SerializeToString())
     for name, message in [("newer", "Upgrade"), ("onnx", "not a saved"), ("none", "cannot read")]:
         with pytest.raises(tenfuse.Error, match=message):

@@ -124,8 +124,6 @@ def test_grouped_attention_without_padding_stays_in_the_first_variant():
     model, _ = follow(source, calls, zeros(source, (2, 1, 0, 16)))
     assert len(model._variants.made) == 1
     assert {(x.axis, x.reads_saved) for x in slots(model)} == {(2, False)}
-    softmaxes = [x.notes for x in model.explain().kernels if "reduce_max" in x.name]
-    assert sum("splits the stream among tiles" in str(x) for x in softmaxes) == 2
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ def erratic(names):
 @pytest.fixture
 def poor_start(monkeypatch):
     """The solver starts from single stages, so that the answer is its own work."""
-    monkeypatch.setattr(exact, "search", lambda check: exact.Partition(check.flow))
+    monkeypatch.setattr(exact, "search", lambda check, thorough: exact.Partition(check.flow))
 
 
 @pytest.mark.parametrize("seed", range(24))

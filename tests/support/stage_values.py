@@ -19,6 +19,7 @@ def evaluate_stages(program, feeds):
     signature = program.signature
     sizes = signature.bind({name: array.shape for name, array in feeds.items()})
     tensors = dict(program.constants)
+    tensors |= {name: x.matrix.dequantized().ravel() for name, x in program.quantized.items()}
     tensors |= {s.input_buffer(n): feeds[x.name].ravel() for n, x in enumerate(signature.inputs)}
     written = {}
     for stage in program.stages:

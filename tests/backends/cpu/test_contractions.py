@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.programs import Program, normal
 
-import tenfuse
 from tenfuse.base.dtypes import DType
 from tenfuse.base.options import Dim
 from tenfuse.expr import Op
@@ -11,7 +12,7 @@ from tenfuse.frontends.composites.convolution import Slide, convolve
 from tenfuse.frontends.primitives import cast, contract, elementwise, scan
 from tenfuse.ir.loops import THREADS
 from tenfuse.ir.stages import extent
-from tenfuse.system.target import named_target, runnable_targets
+from tenfuse.system.target import host_target, named_target, runnable_targets
 
 
 def dense(x, weights):
@@ -142,11 +143,10 @@ def test_a_deep_product_of_two_variables_streams_with_full_tiles():
     program.check(normal(130, 5000), normal(5000, 200))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(199, 48), (214, 32)])
-def test_many_rows_end_in_a_small_tile_that_repeats(rows, columns):
-    random = np.random.default_rng(0)
-    x, w = (random.integers(-3, 4, size).astype(np.float32) for size in [(rows, 24), (24, columns)])
-    w += np.float32(2**-12)  # which no narrower type holds
-    product = tenfuse.jit(lambda x: x @ w, shapes={"x": x.shape}, threads=1)
-    np.testing.assert_allclose(product(x), x @ w, rtol=1e-6)
-    assert "tail_" in product.explain(x).to_html()
+@pytest.mark.parametrize(("rows", "vectors"), [(199, 3), (214, 2)])
+def test_many_rows_end_in_a_small_tile_that_repeats(rows, vectors):
+    target = replace(host_target(), registers=32)  # Fewer give no tile that is tall enough.
+    weights = normal(24, vectors * target.lanes)
+    program = Program(lambda x: dense(x, weights), (rows, 24), target=target, threads=1)
+    program.check(normal(rows, 24))
+    assert "tail_" in str(program.part.loops)

@@ -21,6 +21,7 @@ from tenfuse.memory.plan_memory import scratch_height
 
 _WORTHWHILE_CYCLES = 4000
 _MOST_ROWS = 256
+_LONG, _STREAM_ROWS = 512, 64
 # A processor fetches ahead within a page, and on only so many pages at once.
 _PAGE_BYTES, _STREAMS = 4096, 32
 LEAST_BLOCK, _MOST_BLOCK = 64, 1024
@@ -81,6 +82,12 @@ class _Tiling:
             self._grow(rows, most / self.cuts[rows].capacity, self.limit)
         if plan.forced:
             self._share_preparation(plan.forced)
+            # Each tile reads the whole stream again, and a long one comes from a far cache.
+            if (
+                plan.streamed
+                and min(self.lengths[x] for x in (plan.forced, plan.streamed)) >= _LONG
+            ):
+                self._grow(plan.forced, _STREAM_ROWS / self.cuts[plan.forced].capacity, self.limit)
         if plan.streamed:
             self._grow_block(plan.streamed)
         wide = [

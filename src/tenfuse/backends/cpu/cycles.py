@@ -69,6 +69,11 @@ class Access(Enum):
         return {Access.STRIDED: 1.5 * lanes, Access.SCATTERED: 1.5 * lanes}.get(self, 0.5)
 
 
+def gather(dtype: DType, lanes: int) -> float:
+    """At indices that are data. Only AVX-512's words need no load and insertion for each lane."""
+    return (1.5 if lanes == 16 and dtype.bytes >= 4 else 4) * lanes
+
+
 def picks_from_vectors(step: int, dtype: DType, lanes: int) -> bool:
     """Whether elements `step` apart are read by shuffling that many whole vectors."""
     words = dtype is DType.FLOAT32 or (dtype.is_integer and dtype.bytes <= 4)

@@ -171,6 +171,8 @@ class Vectorizer:
                 return step * cycles.SHUFFLED_LOAD
             if reach := _reach(load, lane, lanes):
                 return math.ceil(reach / lanes) * cycles.SHUFFLED_LOAD
+            if any(lane in x.variables for x in load.loads if x is not load):
+                return cycles.gather(load.dtype, lanes)
         return self._access(load, lane).cycles(lanes)
 
     def _store_cycles(self, place: Load, lane: Var | None) -> float:

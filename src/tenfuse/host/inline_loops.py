@@ -10,7 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 
+from tenfuse.base.dtypes import DType
 from tenfuse.expr import ONE, Index, Var
 from tenfuse.host.tables import Tables
 from tenfuse.ir import flow as f
@@ -56,6 +58,12 @@ class InlineLoop:
     def __init__(self, name: str, loop: f.Repeat, program: f.Linked, tables: Tables) -> None:
         self._parts, self._tables, self._printer = program.parts, tables, Printer()
         self.name, self.kernels = name, dict[Kernel, None]()
+        runs = (x for y in f.segments(loop.body) for x in y.steps if isinstance(x, f.Run))
+        self._dtypes = {
+            value: port.dtype
+            for run in runs
+            for value, port in zip(run.inputs, self._parts[run.part].signature.inputs, strict=False)
+        }
         self._repeat(loop)
         symbols = enumerate(program.signature.symbols)
         lines = [
@@ -88,11 +96,13 @@ class InlineLoop:
         printer, i = self._printer, loop.iteration
         with printer.block(""):
             printer.line(f"const i64 count_{i} = {printer.index(loop.count)};")
-            moves, tests = [], []
+            moves, tests, copies = [], [], []
             for x in loop.carried:
+                copy = partial(_copy, self._dtypes.get(x.current), printer.index(x.size))
+                copies.append(copy)
                 if self._local(f"v{x.current}", x.size) and self._local(f"v{x.following}", x.size):
-                    printer.line(_copy(x.current, x.initial, str(x.size)))
-                    moves.append(_copy(x.current, x.following, str(x.size)))
+                    printer.line(copy(x.current, x.initial))
+                    moves.append(copy(x.current, x.following))
                     tests.append("")
                     continue
                 tests.append(f"if (v{x.current} != v{x.result}) ")
@@ -115,8 +125,8 @@ class InlineLoop:
                 printer.line("first = end;")
             if loop.conditional:
                 printer.line(f"after_{i}:;")
-            for x, test in zip(loop.carried, tests, strict=True):
-                printer.line(test + _copy(x.result, x.current, printer.index(x.size)))
+            for x, test, copy in zip(loop.carried, tests, copies, strict=True):
+                printer.line(test + copy(x.result, x.current))
 
     def _routine(self, routine: f.Routine) -> None:
         for segment in routine:
@@ -166,5 +176,8 @@ class InlineLoop:
             yield "if (call->fault) return call->fault;"
 
 
-def _copy(target: int, origin: int, size: str) -> str:
+def _copy(dtype: DType | None, size: str, target: int, origin: int) -> str:
+    """gcc takes a float that is copied as bytes for an integer, and keeps it in memory."""
+    if dtype in (DType.FLOAT32, DType.FLOAT64) and size == str(dtype.bytes):
+        return f"*(f{8 * dtype.bytes} *)v{target} = *(f{8 * dtype.bytes} *)v{origin};"
     return f"__builtin_memcpy(v{target}, v{origin}, {size});"

@@ -5,15 +5,31 @@ m[i] = max over j of x[i, j]   ->   for i: partial maxima along the lanes, then 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import combinations
 
-from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
+from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame, when
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
 from tenfuse.backends.cpu.emit.routines import multiply_panels, pack_panels, prepare_rows
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ZERO, Index, Op, Var, ceil_divide, constant, minimum, substitute
+from tenfuse.expr import (
+    ONE,
+    ZERO,
+    Index,
+    Op,
+    Var,
+    at_most,
+    ceil_divide,
+    constant,
+    minimum,
+    product,
+    substitute,
+    walk,
+)
+from tenfuse.expr.index import Positive
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Load, Value, call, const, where
 from tenfuse.ir.loops import Across, Assign, Body, Let, SortRow, Statement, Store, TransposeBlock
@@ -21,6 +37,7 @@ from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
 from tenfuse.kernel.nests import combine
 
 _SCALAR = Column({})
+_MOST_BOUNDS = 16
 
 
 def emit_nest(frame: Frame, nest: VectorNest) -> Body:
@@ -57,8 +74,18 @@ def _map(frame: Frame, nest: VectorNest) -> Body:
     unrolled = nest.row if whole else None
     rows = [{unrolled: constant(n)} for n in range(nest.rows)] if unrolled else [{}]
 
+    bounds = [] if unrolled else _bounds_along_lanes(nest)
+
     def step(at: Binding, column: Column) -> Body:
-        points = [Point(frame, nest, {**at, **row}, column) for row in rows]
+        if not bounds or column.live is not ONE:
+            return compute(at, column, ())
+        ends = ({frame.lane: constant(n)} for n in (0, frame.lanes - 1))
+        corners = [{**at, **{x: substitute(y, end) for x, y in column.at.items()}} for end in ends]
+        inside = product(substitute(test.index, x) for test in bounds for x in corners)
+        return when(inside, lambda: compute(at, column, bounds), lambda: compute(at, column, ()))
+
+    def compute(at: Binding, column: Column, holding: Sequence[Positive]) -> Body:
+        points = [Point(frame, nest, {**at, **row}, column, holding=holding) for row in rows]
         fetched = dict.fromkeys(x for point in points for x in point.prefetches())
         return *fetched, *stores_last(x for point in points for x in point.stores(nest.epilogue))
 
@@ -66,6 +93,20 @@ def _map(frame: Frame, nest: VectorNest) -> Body:
         return frame.sweep(nest.lane, 1, lambda columns: step(at, columns[0]))
 
     return frame.loops(_others(nest.axes, nest.lane, unrolled), {}, line)
+
+
+def _bounds_along_lanes(nest: VectorNest) -> list[Positive]:
+    """The tests that guard a stencil's reads. Away from a border all hold, and need no mask."""
+    lane = nest.lane
+    tests = [x for x in walk(*(load.guard for load in nest.loads)) if isinstance(x, Positive)]
+    if not lane or not any(lane in x.variables for x in tests):
+        return []
+    if len(tests) > _MOST_BOUNDS or any(
+        x.reads_data or x.operand.stride(lane) is None for x in tests
+    ):
+        return []
+    exclusive = any(at_most(a.operand + b.operand, 1) for a, b in combinations(tests, 2))
+    return [] if exclusive else tests
 
 
 def _transpose(frame: Frame, nest: VectorNest) -> Body:

@@ -176,10 +176,11 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class For:
-    """Runs `var` through its range, in order."""
+    """Runs `var` through its range, in order unless the iterations are `independent`."""
 
     var: Var
     body: Body
+    independent: bool = False
 
 
 @dataclass(frozen=True)

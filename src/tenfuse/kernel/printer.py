@@ -110,10 +110,9 @@ class Printer:
             case ir.Store():
                 self._store(statement)
                 self.recent = {}
-            case ir.For(var, body):
-                with self.block(
-                    f"for (i64 {var} = 0; {var} < {self.index(extent(var))}; {var}++)", var
-                ):
+            case ir.For(var, body, independent):
+                head = f"for (i64 {var} = 0; {var} < {self.index(extent(var))}; {var}++)"
+                with self.block("TF_INDEPENDENT " * independent + head, var):
                     self.body(body)
             case ir.If(test, then, otherwise):
                 arms = [(f"if ({self.index(test)})", then), ("else", otherwise)]

@@ -29,7 +29,9 @@ def test_formulas_of_positions_are_computed_in_vectors(length):
 
 
 @pytest.mark.parametrize("cpu", dict.fromkeys([runnable_targets()[0], runnable_targets()[-1]]))
-def test_a_gather_checks_its_live_lanes_and_no_others(cpu):
+def test_a_gather_checks_its_live_lanes_and_no_others(cpu, monkeypatch):
+    monkeypatch.setattr("tenfuse.backends.cpu.cycles.gather", lambda *_: 1)  # or scalars may win
+
     def gathers(table, longs, places):
         return take(table, places, 0) * 3.0 + 1.0, take(longs, places, 0)
 

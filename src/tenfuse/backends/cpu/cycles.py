@@ -96,6 +96,10 @@ def arithmetic_cycles(value: Value, lanes: int) -> float:
     return total
 
 
+def is_instruction(op: Op) -> bool:
+    return op in _INSTRUCTIONS
+
+
 def registers(dtype: DType) -> int:
     """How many of them one vector takes."""
     return 2 if dtype.bytes == 8 else 1

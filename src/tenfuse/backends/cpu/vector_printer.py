@@ -227,6 +227,13 @@ class VectorPrinter(Printer):
     def _for_local(self, local: ir.Local, value: Value) -> str:
         return self.vector(value) if local.lane else self.scalar(value)
 
+    def _first_lanes(self, guard: Index) -> int:
+        """How many pass, if always the first few. Without AVX-512, masked stores are slow."""
+        if guard.variables != {self.lane} or guard.reads_data:
+            return 0
+        passing = [guard.evaluate({self.lane: n}) for n in range(self.lanes)]
+        return sum(passing) if passing == sorted(passing, reverse=True) else 0
+
     def _store(self, store: ir.Store) -> None:
         place, value, guard = store.place, store.value, store.place.guard
 
@@ -244,6 +251,8 @@ class VectorPrinter(Printer):
                 self.line(
                     f"{test}tf_{'stream' if store.stream else 'store'}_{name}({start}, {text});"
                 )
+            elif step > 0 and self.lanes < 16 and (count := self._first_lanes(guard)):
+                self.line(f"tf_store_first_{name}({start}, {text}, {count});")
             else:
                 self.line(
                     f"tf_store_masked_{name}({start}, {text}, {self._dense_mask(guard, step)});"

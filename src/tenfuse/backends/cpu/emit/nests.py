@@ -5,15 +5,16 @@ m[i] = max over j of x[i, j]   ->   for i: partial maxima along the lanes, then 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import combinations
+from functools import partial, reduce
 
-from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame, when
+from tenfuse.backends.cpu.cycles import is_instruction
+from tenfuse.backends.cpu.emit.borders import Tests, interiors, versions
+from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
 from tenfuse.backends.cpu.emit.routines import multiply_panels, pack_panels, prepare_rows
+from tenfuse.backends.cpu.emit.spans import Span
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import (
     ONE,
@@ -21,23 +22,31 @@ from tenfuse.expr import (
     Index,
     Op,
     Var,
-    at_most,
     ceil_divide,
     constant,
     minimum,
-    product,
     substitute,
     walk,
 )
-from tenfuse.expr.index import Positive
+from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
-from tenfuse.expr.value import Load, Value, call, const, where
-from tenfuse.ir.loops import Across, Assign, Body, Let, SortRow, Statement, Store, TransposeBlock
+from tenfuse.expr.value import Apply, FromIndex, Load, Value, call, const, where
+from tenfuse.ir.loops import (
+    Across,
+    Assign,
+    Body,
+    For,
+    Let,
+    SortRow,
+    Statement,
+    Store,
+    TransposeBlock,
+)
 from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
 from tenfuse.kernel.nests import combine
 
 _SCALAR = Column({})
-_MOST_BOUNDS = 16
+_BYTE_RUN = 64
 
 
 def emit_nest(frame: Frame, nest: VectorNest) -> Body:
@@ -74,39 +83,53 @@ def _map(frame: Frame, nest: VectorNest) -> Body:
     unrolled = nest.row if whole else None
     rows = [{unrolled: constant(n)} for n in range(nest.rows)] if unrolled else [{}]
 
-    bounds = [] if unrolled else _bounds_along_lanes(nest)
+    cases = interiors(frame, nest)
 
-    def step(at: Binding, column: Column) -> Body:
-        if not bounds or column.live is not ONE:
-            return compute(at, column, ())
-        ends = ({frame.lane: constant(n)} for n in (0, frame.lanes - 1))
-        corners = [{**at, **{x: substitute(y, end) for x, y in column.at.items()}} for end in ends]
-        inside = product(substitute(test.index, x) for test in bounds for x in corners)
-        return when(inside, lambda: compute(at, column, bounds), lambda: compute(at, column, ()))
-
-    def compute(at: Binding, column: Column, holding: Sequence[Positive]) -> Body:
+    def step(at: Binding, column: Column, holding: Tests) -> Body:
         points = [Point(frame, nest, {**at, **row}, column, holding=holding) for row in rows]
         fetched = dict.fromkeys(x for point in points for x in point.prefetches())
         return *fetched, *stores_last(x for point in points for x in point.stores(nest.epilogue))
 
     def line(at: Binding) -> Body:
-        return frame.sweep(nest.lane, 1, lambda columns: step(at, columns[0]))
+        def vectors(columns: list[Column]) -> Body:
+            return versions(frame, cases, at, columns, partial(step, at, columns[0]))
+
+        if not (nest.lane and _is_all_bytes(frame, nest)):
+            return frame.sweep(nest.lane, 1, vectors)
+        span = frame.span(nest.lane)
+        done = span.length // _BYTE_RUN * _BYTE_RUN
+        var = Var(frame.name(nest.lane), done)
+        point = Point(frame, nest, at, Column({nest.lane: span.start + var.index}))
+        rest = Span(span.start + done, span.length - done, span.total)
+        run = For(var, point.stores(nest.epilogue), independent=True)
+        return run, *frame.sweep(nest.lane, 1, vectors, rest)
 
     return frame.loops(_others(nest.axes, nest.lane, unrolled), {}, line)
 
 
-def _bounds_along_lanes(nest: VectorNest) -> list[Positive]:
-    """The tests that guard a stencil's reads. Away from a border all hold, and need no mask."""
-    lane = nest.lane
-    tests = [x for x in walk(*(load.guard for load in nest.loads)) if isinstance(x, Positive)]
-    if not lane or not any(lane in x.variables for x in tests):
-        return []
-    if len(tests) > _MOST_BOUNDS or any(
-        x.reads_data or x.operand.stride(lane) is None for x in tests
-    ):
-        return []
-    exclusive = any(at_most(a.operand + b.operand, 1) for a, b in combinations(tests, 2))
-    return [] if exclusive else tests
+def _is_all_bytes(frame: Frame, nest: VectorNest) -> bool:
+    """Whether it is a long, dense map of bytes. Our vectors would give each a lane of 32 bits.
+
+    As a plain loop, whose count is a multiple of any vector, the C compiler fills the registers.
+    """
+    lane, plan = nest.lane, frame.plan
+    assert lane
+    if nest.unrolled or min(plan.lengths[lane], plan.capacity(lane) or _BYTE_RUN) < _BYTE_RUN:
+        return False
+
+    def suits(node: Node) -> bool:
+        if isinstance(node, Load) and plan.is_parameter(node):
+            dense = node.guard is ONE and node.index[0].stride(lane) in (ZERO, ONE)
+            return node.dtype.bytes == 1 and dense and len(node.loads) == 1
+        if isinstance(node, Load):
+            return any(node is task.own for task in nest.tasks)
+        if isinstance(node, FromIndex) or (isinstance(node, Apply) and not is_instruction(node.op)):
+            return False
+        return not isinstance(node, Value) or node.dtype.bytes == 1
+
+    places = [task.place for task in nest.tasks if task.place]
+    kept = any(task.name in plan.layouts for task in nest.tasks)
+    return not kept and all(map(suits, walk(*places, *(task.body for task in nest.tasks))))
 
 
 def _transpose(frame: Frame, nest: VectorNest) -> Body:
@@ -146,27 +169,26 @@ def _transpose(frame: Frame, nest: VectorNest) -> Body:
 def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
     anchor = nest.anchor
     assert anchor
-    dtype = anchor.body.dtype
+    dtype, cases = anchor.body.dtype, interiors(frame, nest)
 
     def result(at: Binding) -> Body:
         partials = [frame.local("partial", dtype, True) for _ in range(nest.vectors)]
 
-        def step(at: Binding, columns: list[Column]) -> Body:
+        def step(at: Binding, columns: list[Column], holding: Tests) -> Body:
             body: list[Statement] = []
-            for partial, column in zip(partials, columns, strict=False):
-                point = Point(frame, nest, at, column)
-                combined = where(column.live, combine(combiner, partial, point.term()), partial)
-                body += [
-                    *point.prefetches(),
-                    Assign(partial, combined),
-                    *point.stores(nest.prologue),
-                ]
+            for part, column in zip(partials, columns, strict=False):
+                point = Point(frame, nest, at, column, holding=holding)
+                combined = where(column.live, combine(combiner, part, point.term()), part)
+                body += [*point.prefetches(), Assign(part, combined), *point.stores(nest.prologue)]
             return stores_last(body)
+
+        def vectors(at: Binding, columns: list[Column]) -> Body:
+            return versions(frame, cases, at, columns, partial(step, at, columns))
 
         steps = frame.loops(
             _others(nest.inner, nest.lane),
             at,
-            lambda at: frame.sweep(nest.lane, nest.vectors, lambda x: step(at, x)),
+            lambda at: frame.sweep(nest.lane, nest.vectors, partial(vectors, at)),
         )
         joined = reduce(lambda a, b: call(combiner, a, b), list[Value](partials))
         value: Value = Across(dtype, "reduce", combiner, joined, frame.lane)
@@ -177,7 +199,7 @@ def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
             const(identity(combiner, dtype), dtype),
         )
         finish = Point(frame, nest, at, _SCALAR, total).stores([anchor, *nest.epilogue])
-        return (*(Let(partial, empty) for partial in partials), *steps, Let(total, value), *finish)
+        return (*(Let(x, empty) for x in partials), *steps, Let(total, value), *finish)
 
     # The few rows of a split stream take each of its elements while that is at hand.
     first = frame.plan.streamed if frame.plan.split else None

@@ -12,8 +12,8 @@ from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.strength import may_flush, reduce_strength
 from tenfuse.backends.cpu.packing import packing_for
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.expr import ONE, Op, Var
-from tenfuse.expr.index import Atom
+from tenfuse.expr import ONE, ZERO, Op, Var
+from tenfuse.expr.index import Atom, Positive, positive
 from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Load, Value, call, const, load
@@ -38,6 +38,8 @@ class Point:
         self._done: dict[Node, Any] = {**at, **column.at}  # type: ignore[dict-item]
         self._registers = {task.name: task for task in nest.tasks if task is not nest.anchor}
         self._done |= dict.fromkeys(holding, ONE)
+        opposites = (positive(1 - x.operand) for x in holding if isinstance(x, Positive))
+        self._done |= {atom: ZERO for x in opposites for atom in x.atoms if atom.index is x}
         if nest.anchor and result:
             self._done[nest.anchor.own] = result
 

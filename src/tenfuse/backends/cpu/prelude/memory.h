@@ -7,6 +7,13 @@ typedef tf_shorts tf_image16;
 typedef i32r tf_image32;
 typedef i64v tf_image64;
 
+/* Before a loop whose iterations touch no element in common. clang tests that as it runs. */
+#ifdef __clang__
+#define TF_INDEPENDENT
+#else
+#define TF_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 #define TF_MASKED(B, load, store) \
   TF_INLINE tf_image##B tf_read_masked_##B(const void *p, b8v m) { return load; } \
   TF_INLINE void tf_write_masked_##B(void *p, tf_image##B v, b8v m) { store; }
@@ -141,6 +148,10 @@ TF_GATHER(64, {TF_LOW_LANES(TF_ELEMENT_THERE, 64)}, {TF_HIGH_LANES(TF_ELEMENT_TH
   } \
   TF_INLINE void tf_store_masked_##T##v(T *p, T##v v, b8v m) { \
     tf_write_masked_##B(p, tf_to_image_##T(v), m); \
+  } \
+  TF_INLINE void tf_store_first_##T##v(T *p, T##v v, int count) { \
+    const tf_image##B image = tf_to_image_##T(v); \
+    __builtin_memcpy(p, &image, count * (B / 8)); \
   } \
   TF_INLINE T##v tf_gather_##T##v(const T *p, i64v at, b8v m) { \
     return tf_from_image_##T(tf_gather_##B(p, at, m)); \

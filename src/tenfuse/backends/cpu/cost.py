@@ -28,6 +28,8 @@ _STRAGGLING = 0.1
 # Arithmetic and traffic overlap, all but this share of the shorter.
 _UNHIDDEN = 0.3
 _TILE_CYCLES = 40
+# With fewer, a tile of a product waits for its weights.
+_ROWS_WORTH_A_TILE = 12
 _SERVER_THREADS = 64
 # A tensor of this many second-level caches also evicts all else, and no arithmetic hides that.
 _HUGE = 16
@@ -93,6 +95,8 @@ def shortage(plan: Plan, price: Estimate, machine: Machine) -> float:
     if wanted <= price.tiles:
         return 1
     counts = count_tiles(plan, plan.lengths.__getitem__, _SERVER_THREADS, int)
+    if (rows := plan.divisible) and any(x.row is rows and plan.weight_of(x) for x in plan.nests):
+        counts[rows] = min(counts[rows], max(1, plan.lengths[rows] // _ROWS_WORTH_A_TILE))
     return wanted / max(math.prod(counts.values()), price.tiles, 1)
 
 

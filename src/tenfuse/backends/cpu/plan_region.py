@@ -78,8 +78,12 @@ def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
 
 def risk(choice: Choice) -> float:
     """A factor on the time, for calls with larger sizes or more threads than are typical."""
-    # What streaming saves in memory is worth more than idle threads.
-    idle = 0 if choice.plan.streamed else max(0, choice.idle - 1)
+    # What streaming saves of attention's memory is worth more than idle threads.
+    plan = choice.plan
+    attends = plan.streamed and not any(
+        x.multiplies_matrices and plan.weight_of(x) for x in plan.loop
+    )
+    idle = 0 if attends else max(0, choice.idle - 1)
     return _growth_risk(choice) + _IDLE_RISK * idle
 
 

@@ -21,7 +21,7 @@ from tenfuse.fusion.partition import Group, Partition
 from tenfuse.fusion.recombine import recombine
 from tenfuse.fusion.runs import cheapest_runs, line_up
 from tenfuse.fusion.subgroups import list_groups
-from tenfuse.ir.stages import Join, Map, indices
+from tenfuse.ir.stages import Map, indices
 from tenfuse.ir.weights import weight_of
 
 ROUNDS = 6
@@ -42,9 +42,7 @@ def search(check: Check, *, thorough: bool = False) -> Partition:
         return Partition(check.flow)
     line = line_up(check.flow, Partition(check.flow).ordered(), sides_first=True)
     if check.flow.size > SMALL_PROGRAM and check.max_ops is None and not thorough:
-        plan = cheapest_runs(
-            check, _bundle(check, _chain(check, _gather_joins(check, line))), hasty=True
-        )
+        plan = cheapest_runs(check, _bundle(check, _chain(check, line)), hasty=True)
         line = line_up(check.flow, plan, sides_first=False)
         plan = cheapest_runs(check, line, hasty=True, most_stages=LONGEST_RECUT)
         return Partition(check.flow, _merge_ties(check, plan, math.inf, hasty=True))
@@ -61,29 +59,6 @@ def search(check: Check, *, thorough: bool = False) -> Partition:
             break
     plan = _merge_ties(check, plan, check.seconds(greedy))
     return Partition(check.flow, min(plan, greedy, key=check.seconds))
-
-
-def _gather_joins(check: Check, line: list[Group]) -> list[Group]:
-    """No run passes a join, so each goes back to the one before it if only its parts must follow.
-
-    Else the write of a cache's values would lie between the two products of attention.
-    """
-    flow, ordered = check.flow, list[int]()
-    start = end = 0  # of the last joins in `ordered`
-    for [number] in line:
-        if not isinstance(check.program.stages[number].kind, Join):
-            ordered.append(number)
-            continue
-        later = set(ordered[start:])
-        parts = [n for n in ordered[end:] if n in flow.producers[number]]
-        if end and all(later.isdisjoint(flow.producers[n]) for n in parts):
-            rest = [n for n in ordered[end:] if n not in parts]
-            ordered[start:] = *parts, *ordered[start:end], number, *rest
-            start, end = start + len(parts), end + len(parts) + 1
-        else:
-            ordered.append(number)
-            start, end = len(ordered) - 1, len(ordered)
-    return [frozenset({n}) for n in ordered]
 
 
 def _chain(check: Check, line: list[Group]) -> list[Group]:
@@ -167,7 +142,8 @@ def _merge_ties(
 ) -> list[Group]:
     """In a tie one kernel beats two, since it needs no workspace between them.
 
-    With `hasty` it prices only small new groups without weights, which a line may keep apart.
+    With `hasty` it prices only small new groups without weights. A cut misses those whose parts
+    the line keeps apart, as the write of a cache does the two products of attention.
     """
     partition = Partition(check.flow, plan)
     spare = most_seconds * (1 + 1e-12) - check.seconds(plan)  # so that rounding does not decide

@@ -1,6 +1,7 @@
 """Keep a test run apart from the user's build cache, verify each pass, and repeat each time."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -30,6 +31,8 @@ def target(request):
 
 
 def pytest_configure(config):
+    # A background job ignores Ctrl-C, and the tests that end an endless loop with it would hang.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(config, "workerinput"):
         return  # An xdist worker inherits the environment, and so shares the run's builds.
     folder = tempfile.TemporaryDirectory(prefix="tenfuse-tests-")

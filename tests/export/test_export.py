@@ -13,7 +13,7 @@ from support.small_models import check_dense, dense, parse, summing, weights
 
 import tenfuse
 from tenfuse.cli import main
-from tenfuse.system.target import runnable_targets
+from tenfuse.system.target import host_target, least_target, runnable_targets
 
 needs_x86 = pytest.mark.skipif("x86-64" not in runnable_targets(), reason="needs an x86 host")
 BAD_VALUE, TOO_SMALL, UNSUPPORTED_SHAPE, UNSUPPORTED_CPU = 3, 4, 5, 6
@@ -165,7 +165,8 @@ def test_the_command_gives_the_same_from_the_cache(tmp_path, monkeypatch, capsys
             "--json",
         ]
         assert main(["export", *map(str, (source, *flags))]) == 0
-        assert json.loads(capsys.readouterr().out)["cpu"] == [runnable_targets()[0]]
+        without_matrix_unit = least_target(host_target(), set()).name
+        assert json.loads(capsys.readouterr().out)["cpu"] == [without_matrix_unit]
         written.append({x.name: x.read_bytes() for x in folder.rglob("*") if x.is_file()})
         monkeypatch.setattr("tenfuse.pipeline.compile_graph", None)
     assert written[0] == written[1]

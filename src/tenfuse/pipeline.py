@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import partial
 
 from tenfuse.backends import backend_for
-from tenfuse.backends.backend import Backend
+from tenfuse.backends.backend import Backend, Writer
 from tenfuse.base.options import Options
-from tenfuse.expr.node import short_lived_objects
+from tenfuse.expr.node import collect, short_lived_objects
 from tenfuse.fusion.fuse_stages import fuse_stages
 from tenfuse.fusion.timing import DeviceTimer
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.graph import Graph
-from tenfuse.ir.loops import Loops
+from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.ir.passes import run, run_all
 from tenfuse.ir.stages import Stages
 from tenfuse.kernel.schedule_groups import schedule_groups
@@ -33,13 +33,15 @@ from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_graph import split_graph
 from tenfuse.lower.split_reductions import split_reductions
 from tenfuse.lower.unpack_weights import unpack_weights
-from tenfuse.memory.plan_memory import plan_flow, plan_memory
+from tenfuse.memory.plan_memory import plan_flow, plan_memory, plan_scratch, sample_sizes
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
 from tenfuse.optimize.state.keep_state import keep_state
 from tenfuse.report.compiled import Compiled, Part
+from tenfuse.report.describe import describe
 from tenfuse.system.progress import announce
-from tenfuse.system.target import Target
+from tenfuse.system.target import Target, foreign_machine
+from tenfuse.system.toolchain import Compilation
 
 
 @short_lived_objects()
@@ -51,25 +53,36 @@ def compile_graph(
     if state:
         graph = run(keep_state, graph, state)
     flow = run(split_graph, graph)
-    parts = [compile_part(part, backend) for part in flow.parts]
-    flow = run(plan_flow, flow, options.memory)
-    linked = Linked.of(flow, [part.loops for part in parts])
-    if not flow.is_straight:
-        for step in backend.flow_passes:
-            linked = run(step, linked, [part.program for part in parts])
-    announce("build code")
-    artifact, code = backend.build(linked)
-    if flow.is_straight and not state:
-        artifact = replace(artifact, slicing=backend.slicing(parts[0].program))
-    return Compiled(artifact, code, linked, tuple(parts))
+    # For another family of processors only a saved file needs the library, and not an export.
+    is_native = not foreign_machine(target.host.flags)
+    with Compilation(target.host.flags) as compilation:
+        writer = backend.writer(compilation.start if is_native else lambda _: None)
+        early = writer if flow.is_straight and len(flow.parts) == 1 else None
+        parts = [compile_part(part, backend, early) for part in flow.parts]
+        flow = run(plan_flow, flow, options.memory)
+        linked = Linked.of(flow, [part.loops for part in parts])
+        if not flow.is_straight:
+            for step in backend.flow_passes:
+                linked = run(step, linked, [part.program for part in parts])
+        announce("build code")
+        artifact, code = writer.finish(linked)
+        # The rest of Python's work is done while the C compiler runs.
+        if flow.is_straight and not state:
+            artifact = replace(artifact, slicing=backend.slicing(parts[0].program))
+        compiled = Compiled(artifact, code, linked, tuple(parts))
+        description = describe(compiled)
+        collect()
+        if is_native:
+            artifact = replace(artifact, library=compilation.library(code.files))
+    return replace(compiled, artifact=artifact, description=description)
 
 
-def compile_part(graph: Graph, backend: Backend) -> Part:
+def compile_part(graph: Graph, backend: Backend, writer: Writer | None = None) -> Part:
     program = to_stages(graph, backend)
     scheduler = backend.scheduler(program)
     timer = DeviceTimer(backend, scheduler, partial(to_loops, scheduler, backend))
     fusion = run(fuse_stages, program, scheduler, backend.options, timer)
-    return Part(program, scheduler, fusion, to_loops(scheduler, backend, fusion.groups))
+    return Part(program, scheduler, fusion, to_loops(scheduler, backend, fusion.groups, writer))
 
 
 def to_stages(graph: Graph, backend: Backend) -> Stages:
@@ -93,7 +106,20 @@ def to_stages(graph: Graph, backend: Backend) -> Stages:
     return run_all(backend.stage_passes, program)
 
 
-def to_loops(scheduler: Scheduler, backend: Backend, groups: Sequence[frozenset[int]]) -> Loops:
-    loops = run(schedule_groups, groups, scheduler)
-    loops = run(plan_memory, loops, backend.options.memory, scheduler.threads)
+def to_loops(
+    scheduler: Scheduler,
+    backend: Backend,
+    groups: Sequence[frozenset[int]],
+    writer: Writer | None = None,
+) -> Loops:
+    typical, mode = scheduler.program.signature.typical, backend.options.memory
+
+    def finish(kernel: Kernel) -> Kernel:
+        kernel = plan_scratch(kernel, mode, sample_sizes(typical, scheduler.threads)[0])
+        if writer:
+            writer.add(kernel, list(typical))
+        return kernel
+
+    loops = run(schedule_groups, groups, scheduler, finish)
+    loops = run(plan_memory, loops, mode, scheduler.threads)
     return run_all(backend.loop_passes, loops)

@@ -150,11 +150,10 @@ def _ports(graph: Graph) -> Ports:
 def _build(graph: Graph, target: Target, options: Options, state: Mapping[str, str]) -> Build:
     """Only plain data is kept, so the IR and the weights that were packed can go."""
     from tenfuse.pipeline import compile_graph
-    from tenfuse.report.describe import describe
 
     compiled = compile_graph(graph, target, options, state)
     # The build cache may drop the library before the model is first run or saved.
     artifact = replace(settle_weights(compiled.artifact), library=compiled.artifact.code())
     features = {x for kernel in compiled.linked.kernels for x in kernel.features}
     cpu = least_target(target.host, features).name
-    return Build(cpu, artifact, json.dumps(describe(compiled)).encode())
+    return Build(cpu, artifact, json.dumps(compiled.description).encode())

@@ -1,7 +1,7 @@
 """What the pipeline asks of a kind of device.
 
     scheduler = backend.scheduler(stages)     does a group fit one kernel, its cost, its loops
-    artifact, code = backend.build(linked)    its code
+    writer = backend.writer(start)            its code
 
 The passes are those that only this kind needs, by the place in the pipeline where they run.
 """
@@ -10,15 +10,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from tenfuse.base.options import Options
-from tenfuse.host.artifacts import Code
+from tenfuse.expr import Var
+from tenfuse.host.artifacts import Code, Start
 from tenfuse.ir.flow import Linked
+from tenfuse.ir.loops import Kernel
 from tenfuse.ir.passes import Pass
 from tenfuse.ir.stages import Stages
 from tenfuse.kernel.scheduler import Scheduler
 from tenfuse.runtime.artifact import Artifact, Slicing
 from tenfuse.runtime.executable import Executable, Resources
+
+
+class Writer(Protocol):
+    """Of one program's code."""
+
+    def add(self, kernel: Kernel, symbols: Sequence[Var]) -> None:
+        """Lets it begin with a kernel whose scratch is planned, in a program of one part."""
+
+    def finish(self, program: Linked) -> tuple[Artifact, Code]: ...
 
 
 class Backend(ABC):
@@ -37,7 +49,7 @@ class Backend(ABC):
     def scheduler(self, program: Stages) -> Scheduler: ...
 
     @abstractmethod
-    def build(self, program: Linked) -> tuple[Artifact, Code]: ...
+    def writer(self, start: Start) -> Writer: ...
 
     @abstractmethod
     def load(self, artifact: Artifact, resources: Resources) -> Executable | None:

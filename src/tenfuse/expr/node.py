@@ -52,6 +52,13 @@ def forget() -> None:
 _collector_paused = threading.Event()
 
 
+def collect() -> None:
+    """Do now what the end of `short_lived_objects` would."""
+    forget()
+    if _collector_paused.is_set():
+        gc.collect(0)
+
+
 def _resume_collector() -> None:
     if _collector_paused.is_set():
         gc.enable()

@@ -10,6 +10,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -22,6 +23,8 @@ from tenfuse.ir.flow import Linked, straight
 from tenfuse.ir.loops import Loops
 from tenfuse.kernel.scheduler import Scheduler
 from tenfuse.runtime.executable import Executable, Resources
+from tenfuse.system.target import foreign_machine
+from tenfuse.system.toolchain import Compilation
 
 ROUNDS = 15
 FEWEST_ROUNDS = 3
@@ -39,6 +42,8 @@ class DeviceTimer:
 
     def __call__(self, first: Sequence[Group], second: Sequence[Group]) -> float | None:
         """The time of `second` over that of `first`, or None if `first` cannot run here."""
+        if foreign_machine(self._scheduler.target.host.flags):
+            return None
         if (incumbent := self._executable(tuple(first))) is None:
             return None
         if (challenger := self._executable(tuple(second))) is None:
@@ -51,7 +56,10 @@ class DeviceTimer:
 
     def _build(self, groups: tuple[Group, ...]) -> Executable | None:
         loops = self._to_loops(groups)
-        artifact, _ = self._backend.build(Linked.of(straight(loops.signature), [loops]))
+        with Compilation(self._scheduler.target.host.flags) as compilation:
+            writer = self._backend.writer(compilation.start)
+            artifact, code = writer.finish(Linked.of(straight(loops.signature), [loops]))
+            artifact = replace(artifact, library=compilation.library(code.files))
         if (executable := self._backend.load(artifact, self._resources)) is None:
             return None
         try:

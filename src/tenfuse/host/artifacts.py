@@ -1,19 +1,20 @@
-"""Build a program's C files, and describe the result as plain data.
+"""Describe a program as plain data.
 
-Linked and Code   ->   Artifact: a library, its weights, its ports and its faults
+Linked and Code   ->   Artifact: its C files, its weights, its ports and its faults
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.signature import Port, Signature
 from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo
-from tenfuse.system.target import Cpu, foreign_machine
-from tenfuse.system.toolchain import build_library
+
+# Is told of C files, by name, as soon as they are written.
+Start = Callable[[Mapping[str, str]], None]
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,11 @@ class Code:
     open_outputs: tuple[int, ...] | None = None  # as in `Artifact`
 
 
-def make_artifact(program: Linked, code: Code, host: Cpu) -> Artifact:
+def make_artifact(program: Linked, code: Code) -> Artifact:
+    """Its library is yet to be built."""
     signature = program.signature
     return Artifact(
-        b"" if foreign_machine(host.flags) else build_library(code.files, host.flags),
+        b"",
         tuple(describe_port(port, signature) for port in signature.fed),
         tuple(describe_port(port, signature) for port in signature.outputs),
         {x.name: tuple(dim.evaluate(signature.typical) for dim in x.shape) for x in signature.fed},

@@ -25,3 +25,11 @@ TF_INLINE i64 tf_floor_div(i64 a, i64 b) {
 TF_INLINE i64 tf_floor_mod(i64 a, i64 b) {
   return (i64)((u64)a - (u64)tf_floor_div(a, b) * (u64)tf_imax(b, 1));
 }
+
+/* As `least_filling` in expr/filling.py. */
+static __attribute__((noinline, const, unused)) i64 tf_filling(i64 tiles, i64 threads) {
+  for (i64 waves = 1;; waves += waves < 4 ? 1 : 2) {
+    const i64 factor = tf_imax(tf_floor_div(waves * threads, tiles), 1), all = tiles * factor;
+    if (waves == 8 || 10 * all >= 9 * tf_floor_div(all + threads - 1, threads) * threads) return factor;
+  }
+}

@@ -22,6 +22,7 @@ from tenfuse.expr import (
     Var,
     at_most,
 )
+from tenfuse.expr.filling import Filling
 from tenfuse.expr.index import Atom, Div, Extreme, Positive
 from tenfuse.expr.node import Node, remembered
 from tenfuse.expr.value import Apply, Const, Convert, FromIndex, InRange, Load, Lookup, Value
@@ -158,6 +159,8 @@ class Printer:
                 plain = divisor.value and at_most(0, dividend)
                 form = "(i64)((u64)({}) / {})" if plain else "tf_floor_div({}, {})"
                 text = form.format(self.index(dividend), self.index(divisor))
+            case Filling(tiles, threads):
+                text = f"tf_filling({self.index(tiles)}, {self.index(threads)})"
             case _:
                 raise AssertionError(atom)
         if atom.reads_data:

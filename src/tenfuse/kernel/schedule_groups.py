@@ -5,12 +5,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tenfuse.base.dtypes import Array
 from tenfuse.expr.value import Apply
-from tenfuse.ir.loops import Launch, Loops
+from tenfuse.ir.loops import Kernel, Launch, Loops
 from tenfuse.ir.memory import Block
 from tenfuse.ir.stages import Join, Map, Reduce, Stage
 from tenfuse.kernel.scheduler import Kernels, Scheduler
@@ -19,7 +19,10 @@ from tenfuse.runtime.weights import WeightStore
 from tenfuse.system.files import release_pages
 
 
-def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> Loops:
+def schedule_groups(
+    groups: Sequence[frozenset[int]], scheduler: Scheduler, finish: Callable[[Kernel], Kernel]
+) -> Loops:
+    """Each kernel goes through `finish` as soon as it is made."""
     program = scheduler.program
     kernels: dict[object, Kernels] = {}
     packed: dict[tuple[str, Packing], str] = {}
@@ -32,7 +35,7 @@ def schedule_groups(groups: Sequence[frozenset[int]], scheduler: Scheduler) -> L
         wiring = scheduler.wire(group)
         if wiring.key not in kernels:
             name = f"k{len(kernels)}_{_title([outline.stage for outline in wiring.outlines])}"
-            kernels[wiring.key] = scheduler.kernels(name, wiring)
+            kernels[wiring.key] = [(finish(x), own) for x, own in scheduler.kernels(name, wiring)]
         for kernel, packings in kernels[wiring.key]:
             plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
             buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]

@@ -52,6 +52,4 @@ def timed(report: Report, seconds_per_launch: Sequence[float]) -> Report:
 
 
 def explain(compiled: Compiled, shapes: Shapes, threads: int) -> Report:
-    from tenfuse.report.describe import describe  # which imports the compiler
-
-    return report_at(describe(compiled), shapes, threads)
+    return report_at(compiled.description, shapes, threads)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from tenfuse.fusion.fuse_stages import Fusion
 from tenfuse.host.artifacts import Code
@@ -29,3 +31,4 @@ class Compiled:
     code: Code
     linked: Linked
     parts: tuple[Part, ...]
+    description: Mapping[str, Any] = field(default_factory=dict)  # what `describe` makes of it

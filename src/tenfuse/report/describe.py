@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from tenfuse import expr
 from tenfuse.fusion.boundaries import boundaries
@@ -23,16 +22,8 @@ from tenfuse.report.figures import Boundary
 from tenfuse.report.formulas import Formulas, Row
 from tenfuse.report.work import flops, traffic_bytes
 
-_known: WeakKeyDictionary[Compiled, dict[str, Any]] = WeakKeyDictionary()
-
 
 def describe(compiled: Compiled) -> dict[str, Any]:
-    if compiled not in _known:
-        _known[compiled] = _describe(compiled)
-    return _known[compiled]
-
-
-def _describe(compiled: Compiled) -> dict[str, Any]:
     flow = _Flow(compiled)
     main, parts = flow.routine(compiled.linked.flow.main), []
     for part, loops in zip(compiled.parts, compiled.linked.parts, strict=True):

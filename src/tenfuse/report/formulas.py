@@ -13,6 +13,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tenfuse.expr import Index, Var, walk
+from tenfuse.expr.filling import Filling, least_filling
 from tenfuse.expr.index import Div, Extreme, Positive
 from tenfuse.expr.node import Node
 
@@ -69,6 +70,8 @@ class Formulas:
                 return ["div", *map(number, node.children)]
             case Extreme(largest):
                 return ["max" if largest else "min", *map(number, node.children)]
+            case Filling():
+                return ["filling", *map(number, node.children)]
             case Positive(operand):
                 return ["positive", number(operand)]
             case _:
@@ -91,6 +94,8 @@ def evaluate_rows(
                 value = values[dividend] // max(values[divisor], 1)
             case ["max" | "min" as which, first, second]:
                 value = (max if which == "max" else min)(values[first], values[second])
+            case ["filling", tiles, among]:
+                value = least_filling(values[tiles], values[among])
             case ["positive", operand]:
                 value = int(values[operand] > 0)
             case _:

@@ -2,8 +2,9 @@
 
     build_library({"add.c": "int add(int a, int b) { return a + b; }"}, [])   ->   a path
 
-An entry is named by the digest of what went in and the digest of what came out. It appears by one
-rename and never changes, so processes need no lock, and a damaged entry is seen and built again.
+The cache holds each file's object and each library. An entry is named by the digest of what went in
+and the digest of what came out. It appears by one rename and never changes, so processes need no
+lock, and a damaged entry is seen and built again.
 
 The environment gives the compiler (CC), extra flags (TENFUSE_CFLAGS) and the cache (TENFUSE_CACHE).
 """
@@ -13,42 +14,95 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 from tenfuse.base.errors import ResourceError
+from tenfuse.system.commands import Commands, awaited
 from tenfuse.system.compilers import Compiler, find_compiler
-from tenfuse.system.target import default_threads
 
-# The cache has 16 shelves, each bounded alone, so that a build looks through few files.
-_SHELF_BYTES = 64 << 20
+# The cache has 16 shelves for each kind, each bounded alone, so a build looks through few files.
+_SHELVES = {".so": ("libraries", 64 << 20), ".o": ("objects", 8 << 20)}
 # An entry that was asked for this recently stays, since its asker may not have opened it yet.
 _GRACE_SECONDS = 600
-# A signal that reaches another thread does not end a wait, and is handled only after it.
-_BETWEEN_SIGNALS = 0.1
 _ABANDONED_SECONDS = 24 * 3600
 
+Sources = Mapping[str, str]  # the text of each file, by its name
 
-def build_library(sources: Mapping[str, str], flags: Sequence[str]) -> Path:
-    """Compile the `.c` files among `sources` (file name -> text) and link them with libm."""
-    compiler = find_compiler(flags)
-    program = os.stat(compiler.command[0])
-    recipe = [compiler.command, program.st_size, program.st_mtime_ns, sorted(sources.items())]
-    key = _digest(json.dumps(recipe).encode())
-    shelf = cache_folder() / f"libraries-{key[0]}"
-    try:
-        return _find_entry(shelf, key) or _build_entry(shelf, key, compiler, sources)
-    except OSError as error:
-        raise _unusable_cache(shelf.parent, str(error)) from error
+
+def build_library(sources: Sources, flags: Sequence[str]) -> Path:
+    """Compile the `.c` files among `sources` and link them with libm."""
+    with Compilation(flags) as compilation:
+        return compilation.library(sources)
+
+
+class Compilation(ExitStack):
+    """Of one library, whose files may `start` before all are written. Leaving it stops them."""
+
+    def __init__(self, flags: Sequence[str]) -> None:
+        super().__init__()
+        self._flags, self._objects = flags, dict[str, Future[Path]]()
+
+    def start(self, sources: Sources) -> None:
+        """Those `.c` files that have not started. The other `sources` are all their headers."""
+        headers = {name: text for name, text in sources.items() if not name.endswith(".c")}
+        units = sources.keys() - headers.keys() - self._objects.keys()
+        for name in sorted(units, key=lambda name: -len(sources[name])):
+            key = self._key({**headers, name: sources[name]})
+            if found := _find_entry(key, ".o"):
+                self._objects[name] = Future()
+                self._objects[name].set_result(found)
+                continue
+            with _using_cache():
+                for file in (name, *(x for x in headers if not (self._folder / x).exists())):
+                    (self._folder / file).write_text(sources[file], encoding="utf-8")
+            command = [*self._compiler.command, "-c", name]
+            job = self._job(command, name.removesuffix(".c") + ".o", key)
+            self._objects[name] = self._commands.submit(len(sources[name]), job)
+
+    def library(self, sources: Sources) -> Path:
+        if found := _find_entry(key := self._key(sources), ".so"):
+            return found
+        self.start(sources)
+        objects = [str(awaited(result)) for _, result in sorted(self._objects.items())]
+        command = [*self._compiler.linker, *objects, *self._compiler.output]
+        return awaited(self._commands.submit(0, self._job(command, "library.so", key)))
+
+    def _job(self, command: Sequence[str], output: str, key: str) -> Callable[[], Path]:
+        return partial(
+            _make_entry, partial(self._commands.run, command), self._folder / output, key
+        )
+
+    def _key(self, sources: Sources) -> str:
+        command = self._compiler.command
+        program = os.stat(command[0])
+        recipe = [command, program.st_size, program.st_mtime_ns, sorted(sources.items())]
+        return _digest(json.dumps(recipe).encode())
+
+    @cached_property
+    def _compiler(self) -> Compiler:
+        return find_compiler(self._flags)
+
+    @cached_property
+    def _folder(self) -> Path:
+        with _using_cache():
+            (shelf := cache_folder() / "building").mkdir(mode=0o700, exist_ok=True)
+            evict(shelf, ".so", 0, 0)
+            return Path(self.enter_context(tempfile.TemporaryDirectory(dir=shelf)))
+
+    @cached_property
+    def _commands(self) -> Commands:
+        places = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR"), str(self._folder))
+        places["ZIG_GLOBAL_CACHE_DIR"] = str(cache_folder() / "zig")  # its stubs of the C library
+        commands = Commands(self._folder, places)
+        self.callback(commands.stop)
+        return commands
 
 
 def cache_folder() -> Path:
@@ -79,8 +133,21 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _find_entry(shelf: Path, key: str) -> Path | None:
-    for entry in shelf.glob(f"{key}-*.so"):
+@contextmanager
+def _using_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unusable_cache(cache_folder(), str(error)) from error
+
+
+def _shelf(key: str, suffix: str) -> Path:
+    return cache_folder() / f"{_SHELVES[suffix][0]}-{key[0]}"
+
+
+@_using_cache()
+def _find_entry(key: str, suffix: str) -> Path | None:
+    for entry in _shelf(key, suffix).glob(f"{key}-*{suffix}"):
         with suppress(FileNotFoundError):  # another process has just evicted it
             os.utime(entry)
             if entry.stem == f"{key}-{_digest(entry.read_bytes())}":
@@ -88,70 +155,12 @@ def _find_entry(shelf: Path, key: str) -> Path | None:
     return None
 
 
-def _build_entry(shelf: Path, key: str, compiler: Compiler, sources: Mapping[str, str]) -> Path:
-    shelf.mkdir(mode=0o700, exist_ok=True)
-    evict(shelf, ".so", _SHELF_BYTES, _GRACE_SECONDS)
-    with tempfile.TemporaryDirectory(prefix="building-", dir=shelf) as folder:
-        for name, text in sources.items():
-            Path(folder, name).write_text(text, encoding="utf-8")
-        units = sorted(name for name in sources if name.endswith(".c"))
-        longest_first = sorted(units, key=lambda name: -len(sources[name]))
-        _run([[*compiler.command, "-c", unit] for unit in longest_first], folder)
-        objects = [unit.removesuffix(".c") + ".o" for unit in units]
-        _run([[*compiler.linker, *objects, *compiler.output]], folder)
-        library = Path(folder, "library.so")
-        return library.replace(shelf / f"{key}-{_digest(library.read_bytes())}.so")
-
-
-def _run(commands: Sequence[list[str]], folder: str) -> None:
-    """Side by side. After a failure or an interrupt, none goes on running."""
-    started: list[subprocess.Popen[str]] = []
-    stopped, lock = threading.Event(), threading.Lock()
-
-    def run_one(command: list[str]) -> None:
-        with lock:
-            if stopped.is_set():
-                return
-            started.append(process := _start(command, folder))
-        printed, _ = process.communicate()
-        if process.returncode:
-            raise ResourceError(
-                "the C compiler failed. It must be gcc 11, clang 14 or newer (set CC to choose "
-                f"one), with room on disk.\n{shlex.join(command)}\n{printed[:4000]}"
-            )
-
-    with ThreadPoolExecutor(default_threads()) as pool:
-        try:
-            for job in [pool.submit(run_one, command) for command in commands]:
-                while wait([job], _BETWEEN_SIGNALS).not_done:
-                    continue
-                job.result()
-        finally:
-            with lock:
-                stopped.set()
-            for process in started:
-                if process.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGTERM)
-
-
-def _start(command: list[str], folder: str) -> subprocess.Popen[str]:
-    """In a process group of its own, so that the programs that it starts can be stopped too."""
-    places = {"TMPDIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
-    places["ZIG_GLOBAL_CACHE_DIR"] = str(cache_folder() / "zig")  # its stubs of the C library
-    try:
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            env=os.environ | places,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            process_group=0,
-        )
-    except OSError as error:
-        raise ResourceError(f"cannot start the C compiler: {error}. Set CC to another") from error
+@_using_cache()
+def _make_entry(run: Callable[[], None], output: Path, key: str) -> Path:
+    (shelf := _shelf(key, output.suffix)).mkdir(mode=0o700, exist_ok=True)
+    evict(shelf, output.suffix, _SHELVES[output.suffix][1], _GRACE_SECONDS)
+    run()
+    return output.replace(shelf / f"{key}-{_digest(output.read_bytes())}{output.suffix}")
 
 
 def evict(shelf: Path, suffix: str, most_bytes: int, grace_seconds: float) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import partial
 
 from tenfuse.backends.backend import Backend
-from tenfuse.backends.cpu.generate_c import generate_c
+from tenfuse.backends.cpu.generate_c import CFiles
 from tenfuse.backends.cpu.microkernels import cost_of_rounded
 from tenfuse.backends.cpu.multiply_bytes import multiply_bytes
 from tenfuse.backends.cpu.scheduler import CpuScheduler
@@ -18,9 +18,8 @@ from tenfuse.backends.cpu.sorting import sort_keys
 from tenfuse.backends.cpu.spread_groups import spread_groups
 from tenfuse.backends.cpu.winograd import winograd
 from tenfuse.base.options import Options
-from tenfuse.host.artifacts import Code, make_artifact
+from tenfuse.host.artifacts import Start
 from tenfuse.host.inline_loops import inline_loops
-from tenfuse.ir.flow import Linked
 from tenfuse.ir.stages import Stages
 from tenfuse.memory.independent_rows import find_slicing
 from tenfuse.runtime.artifact import Artifact, Slicing
@@ -43,9 +42,8 @@ class CpuBackend(Backend):
     def scheduler(self, program: Stages) -> CpuScheduler:
         return CpuScheduler(program, self.cpu, self.options, self.threads)
 
-    def build(self, program: Linked) -> tuple[Artifact, Code]:
-        code = generate_c(program, self.cpu)
-        return make_artifact(program, code, self.cpu), code
+    def writer(self, start: Start) -> CFiles:
+        return CFiles(self.cpu, start)
 
     def load(self, artifact: Artifact, resources: Resources) -> Executable | None:
         return Executable(artifact, resources) if self.cpu.name in runnable_targets() else None

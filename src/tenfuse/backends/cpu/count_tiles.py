@@ -16,9 +16,8 @@ from typing import Any
 from tenfuse import expr
 from tenfuse.backends.cpu.plan import OWN_ROWS, Plan
 from tenfuse.expr import Index, Var
+from tenfuse.expr.filling import Filling, least_filling
 
-# The numbers of waves that are tried, and in tenths how full they must be.
-_WAVES, _FULL = (1, 2, 3, 4, 6, 8), 9
 _LEAST_UNITS = 4  # in a piece of rows that is cut only to even out a wave
 
 
@@ -41,23 +40,16 @@ def count_tiles(
             if axis is rows:
                 most = _choose(_less(threads, tiles), most // _LEAST_UNITS, most)
             factor = (
-                _filling(tiles, threads, named)
-                if axis is rows
-                else 4 * (threads - 2) // _most(tiles, 1)
+                _filling(tiles, threads) if axis is rows else 4 * (threads - 2) // _most(tiles, 1)
             )
             counts[axis] = named(counts[axis] * _most(1, _least(factor, most)))
     return counts
 
 
-def _filling(tiles: Any, threads: Any, named: Callable[[Any], Any]) -> Any:
-    """The least factor on the tiles that leaves few threads idle."""
-    factor: Any = 1
-    for waves in reversed(_WAVES):
-        each = named(_most(waves * threads // _most(tiles, 1), 1))
-        room = _ceil(tiles * each, threads) * threads
-        is_full = _less(room * _FULL - 1, 10 * tiles * each) if waves < _WAVES[-1] else 1
-        factor = named(_choose(is_full, each, factor))
-    return factor
+def _filling(tiles: Any, threads: Any) -> Any:
+    if _are_numbers(tiles, threads):
+        return least_filling(tiles, threads)
+    return Filling(expr.as_index(tiles), expr.as_index(threads)).index
 
 
 def _ceil(a: Any, b: Any) -> Any:

@@ -11,15 +11,16 @@ from tenfuse.backends.cpu.prelude import prelude
 from tenfuse.backends.cpu.printer import KernelCode, print_kernel
 from tenfuse.backends.cpu.sorting import sorting_code
 from tenfuse.base.dtypes import DType
-from tenfuse.host.artifacts import Code
+from tenfuse.expr import Var
+from tenfuse.host.artifacts import Code, Start, make_artifact
 from tenfuse.host.program import HostProgram, header
 from tenfuse.ir.flow import Linked
-from tenfuse.runtime.artifact import interface_header
+from tenfuse.ir.loops import Kernel
+from tenfuse.runtime.artifact import Artifact, interface_header
 from tenfuse.system.target import Cpu
 
-# Files compile in parallel, and each pays for the prelude, so a file should be worth that.
-_CHARACTERS_PER_FILE = 60_000
-_MOST_FILES = 8
+# Each file pays for the prelude. So the first are small, to start early, and later ones grow.
+_LEAST_CHARACTERS, _GROWTH = 30_000, 0.25
 _ROUTINE_TYPES = frozenset({DType.INT8, DType.UINT8, DType.UINT32, DType.FLOAT16, DType.BFLOAT16})
 _READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t bytes) {
   return __builtin_memcpy(to, from, bytes), 0;
@@ -27,25 +28,55 @@ _READ = """static int tf_read(tf_call *call, void *to, const void *from, int64_t
 """
 
 
-def generate_c(program: Linked, cpu: Cpu) -> Code:
-    kernels = {x.name: print_kernel(x, own, cpu.lanes) for x, own in program.kernels.items()}
-    host = HostProgram(program)
-    alone = {name: code.text for name, code in kernels.items()}
-    for loop in host.inline_loops:  # Each must share a file with its kernels.
-        kernels[loop.name] = _joined([kernels.pop(x.name) for x in loop.kernels], loop.text)
-    count = sum(len(code.text) for code in kernels.values()) // _CHARACTERS_PER_FILE
-    shares: list[list[KernelCode]] = [
-        [] for _ in range(min(max(count + count % 2, 1), _MOST_FILES))
-    ]
-    for code in sorted(kernels.values(), key=lambda code: -len(code.text)):
-        min(shares, key=lambda share: sum(len(x.text) for x in share)).append(code)
-    sources = {f"kernels{number}.c": _file(share) for number, share in enumerate(shares) if share}
-    routines = dict(unit for kernel in program.kernels for unit in kernel.routines)
-    sources |= {
-        f"{name}.c": "\n".join([prelude(_ROUTINE_TYPES), text]) for name, text in routines.items()
-    }
-    sources["host.c"] = host.text + _READ
-    return Code(sources, alone, tuple(host.faults), host.open_outputs)
+class CFiles:
+    """Each file is handed to `start` once it is full, so the C compiler need not wait for all."""
+
+    def __init__(self, cpu: Cpu, start: Start) -> None:
+        self._lanes, self._start = cpu.lanes, start
+        self._printed: dict[str, KernelCode] = {}
+        self._sources: dict[str, str] = {}
+        self._waiting: list[KernelCode] = []
+        self._filed_characters = self._files = 0
+
+    def add(self, kernel: Kernel, symbols: Sequence[Var]) -> None:
+        """One that no later pass changes."""
+        self._gather(self._print(kernel, symbols))
+
+    def finish(self, program: Linked) -> tuple[Artifact, Code]:
+        host, symbols = HostProgram(program), program.kernels
+        for loop in host.inline_loops:  # Each must share a file with its kernels.
+            self._gather(_joined([self._print(x, symbols[x]) for x in loop.kernels], loop.text))
+        for kernel in symbols:
+            if kernel.name not in self._printed:
+                self.add(kernel, symbols[kernel])
+        self._close_file()
+        self._write("host.c", host.text + _READ)
+        alone = {kernel.name: self._printed[kernel.name].text for kernel in symbols}
+        code = Code(self._sources, alone, tuple(host.faults), host.open_outputs)
+        return make_artifact(program, code), code
+
+    def _print(self, kernel: Kernel, symbols: Sequence[Var]) -> KernelCode:
+        for name, text in kernel.routines:
+            if f"{name}.c" not in self._sources:
+                self._write(f"{name}.c", "\n".join([prelude(_ROUTINE_TYPES), text]))
+        self._printed[kernel.name] = print_kernel(kernel, symbols, self._lanes)
+        return self._printed[kernel.name]
+
+    def _gather(self, code: KernelCode) -> None:
+        self._waiting.append(code)
+        characters = sum(len(x.text) for x in self._waiting)
+        if characters >= max(_LEAST_CHARACTERS, self._filed_characters * _GROWTH):
+            self._filed_characters += characters
+            self._close_file()
+
+    def _close_file(self) -> None:
+        if self._waiting:
+            self._write(f"kernels{self._files}.c", _file(self._waiting))
+            self._waiting, self._files = [], self._files + 1
+
+    def _write(self, name: str, text: str) -> None:
+        self._sources[name] = text
+        self._start({name: text})
 
 
 def _joined(kernels: Sequence[KernelCode], last: str) -> KernelCode:

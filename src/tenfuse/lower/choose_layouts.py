@@ -91,7 +91,9 @@ def _channels(
             if weights := _weight_axes(reader, program):
                 outputs = product(map(extent, weights)).value or 0
                 slides = any(len(index.atoms) > 1 for index in read.index)
-                dense = slides and outputs >= _MANY_CHANNELS and weights.isdisjoint(read.variables)
+                # A dot product of bytes takes four neighbors along the sum at once.
+                dense = (slides or read.dtype.bytes == 1) and outputs >= _MANY_CHANNELS
+                dense &= weights.isdisjoint(read.variables)
                 wanted: Sequence[Var | None] = reader.inner_axes if dense else ()
             elif looked_up := [index for index in read.index if index.reads_data]:
                 moving = frozenset[Var]().union(*(index.variables for index in looked_up))

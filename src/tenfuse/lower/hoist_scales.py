@@ -30,7 +30,8 @@ def _hoisted(stage: Stage, program: Stages) -> list[Stage]:
         if isinstance(factor, Load) and (found := _scaling(factor, program)):
             scaling, operand, number = found
             factor = substitute(operand, dict(zip(scaling.axes, factor.index, strict=True)))
-            scale, views = scale * number, views | scaling.views | {scaling.source or 0}
+            own = set() if scaling.source is None else {scaling.source}
+            scale, views = scale * number, views | scaling.views | own
         factors.append(factor)
     if tuple(factors) == stage.factors:
         return [stage]

@@ -66,6 +66,14 @@ def decide_logic(rewriter: Rewriter, node: g.Node) -> g.Node | None:
     return None
 
 
+def compare_with_itself(rewriter: Rewriter, node: g.Node) -> g.Node | None:
+    """x == x, and never x != x, where x cannot be NaN."""
+    if (op := op_of(node)) not in (Op.EQ, Op.NE):
+        return None
+    a, b = node.operands
+    return rewriter.full(node, op is Op.EQ) if a is b and not a.dtype.is_float else None
+
+
 def decide_select(rewriter: Rewriter, node: g.Node) -> g.Node | None:
     """select(c, a, b) is one arm when c is a constant or the arms are the same node."""
     if op_of(node) is not Op.SELECT:

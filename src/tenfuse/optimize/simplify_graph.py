@@ -24,6 +24,7 @@ _RULES: tuple[Rule, ...] = (
     algebra_rules.drop_neutral,
     algebra_rules.drop_cast,
     algebra_rules.decide_logic,
+    algebra_rules.compare_with_itself,
     algebra_rules.decide_select,
     ranges.decide_comparison,
     view_rules.compute_before_broadcast,

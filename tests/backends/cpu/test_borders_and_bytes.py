@@ -45,3 +45,34 @@ def test_masks_are_needed_only_at_a_border(function, cpu):
 )
 def test_a_map_of_bytes_is_a_plain_loop(function, dtype):
     assert "TF_INDEPENDENT for" in agrees(function, dtype, "native")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("function", [np.max, np.min, lambda x: x.sum(dtype=x.dtype)])
+def test_a_reduction_of_bytes_is_a_plain_loop(function, dtype):
+    assert "TF_INDEPENDENT for" in agrees(function, dtype, "native")
+    x, compiled = np.full(100_003, 5, dtype), tenfuse.jit(function)
+    for place in (0, 4095, 4096, 98_303, 98_304, 100_002):
+        for value in (2, 9):
+            x[place] = value
+            assert compiled(x) == function(x)
+        x[place] = 5
+
+
+def test_a_long_sum_that_reads_a_scalar_keeps_its_lanes_along_the_data():
+    x, compiled = np.random.default_rng(0).random(100_003), tenfuse.jit(np.std)
+    assert compiled(x) == pytest.approx(x.std(), 1e-12)
+    assert "tf_gather" not in compiled.explain(x).to_html()
+
+
+@pytest.mark.parametrize("cpu", dict.fromkeys([*runnable_targets()[:1], *runnable_targets()[-2:]]))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_of_floats_are_exact_beside_whole_quotients(dtype, cpu):
+    random, digits = np.random.default_rng(0), np.finfo(dtype).nmant
+    scales = 2.0 ** random.integers(np.finfo(dtype).minexp - 9, 60, 20_000)
+    b = (random.normal(size=20_000) * scales).astype(dtype)
+    # In rising order, so that whole vectors have quotients that are small enough.
+    times = np.floor(2 ** np.linspace(-1, digits + 3, b.size)) * random.choice([-1, 1], b.size)
+    whole, compiled = b * times.astype(dtype), tenfuse.jit(np.fmod, cpu=cpu)
+    for a in (whole, np.nextafter(whole, 0), np.nextafter(whole, np.inf), whole * dtype(1.37)):
+        assert compiled(a, b).tobytes() == np.fmod(a, b).tobytes()

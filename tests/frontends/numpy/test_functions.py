@@ -124,6 +124,15 @@ def test_searches_of_every_length(side):
     values = edge_values("float32")
     for length in range(len(values)):
         agree(lambda a, v: np.searchsorted(a, v, side), np.sort(values[::-1][:length]), values)
+    for length in (128, 129, 255, 256, 700):
+        agree(lambda a, v: np.searchsorted(a, v, side), np.sort(np.resize(values, length)), values)
+
+
+@pytest.mark.parametrize("length", [0, 1, 128, 129])
+def test_membership_in_short_and_long_tables(length):
+    values = edge_values("float32")
+    agree(np.isin, values, np.resize(values[::2], length))
+    agree(lambda x, y: np.isin(x, y, invert=True), np.arange(300), np.arange(length) * 3 % 257)
 
 
 def test_values_out_of_range_are_refused():

@@ -13,7 +13,7 @@ from support.numpy_cases import assert_same
 
 import tenfuse
 from tenfuse import fori_loop, scan, while_loop
-from tenfuse.backends.cpu.backend import CpuBackend
+from tenfuse.backends.cpu.generate_c import CFiles
 from tenfuse.frontends.numpy import unrolling
 from tenfuse.ir import flow
 from tenfuse.ir.loops import For, statements
@@ -305,11 +305,11 @@ def built(function, *arguments, **options):
     """The result of a call, and what the compiler made for it."""
     made = []
 
-    def build(backend, linked, real=CpuBackend.build):
+    def finish(files, linked, real=CFiles.finish):
         made.append(linked)
-        return real(backend, linked)
+        return real(files, linked)
 
-    with mock.patch.object(CpuBackend, "build", build):
+    with mock.patch.object(CFiles, "finish", finish):
         result = tenfuse.jit(function, **options)(*arguments)
     assert_same(result, function(*arguments), 1e-4)
     steps = (step for segment in flow.segments(made[0].flow.main) for step in segment.steps)

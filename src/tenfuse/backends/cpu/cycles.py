@@ -112,6 +112,6 @@ def _operator_cycles(op: Op, dtype: DType, lanes: int) -> float:
         return _DIVIDER[op] * registers(dtype) ** 2
     if op in _VECTOR_ROUTINES and dtype.is_float:
         return _VECTOR_ROUTINES[op][dtype is DType.FLOAT64]
-    if op in (Op.DIV, Op.REM) and dtype.is_integer and dtype.bytes <= 4:
-        return _THROUGH_FLOATS
+    if op in (Op.DIV, Op.REM) and (dtype.is_float or dtype.bytes <= 4):
+        return _THROUGH_FLOATS * registers(dtype) ** 2
     return _LIBRARY_CALL * lanes

@@ -29,12 +29,6 @@
 
 #if TF_KIND_$(1, 0, 0)
 #define TF_BOUND(op, a, b) tf_##op##_bound_$r(a, b)
-#elif TF_LANES == 16
-#define TF_BOUND(op, a, b) ({ \
-    $r r; \
-    __asm__("vp" #op TF_KIND_$(, "s", "u") TF_SUFFIX_@ " %2, %1, %0" : "=v"(r) : "v"(a), "v"(b)); \
-    r; \
-  })
 #else
 #define TF_BOUND(op, a, b) tf_##op##_$r(a, b)
 #endif

@@ -67,6 +67,9 @@ def _counts_along(node: g.Node, axis: int) -> bool:
 def sorting_code(by_position: Set[DType], by_key: Set[DType]) -> list[str]:
     """For keys of these types: `tf_sort_T` finds positions, and `tf_sorted_T` the keys in order."""
     folder, parts = files(__package__), []
+    if DType.BOOL in by_position:
+        parts.append(folder.joinpath("sort_mask.h").read_text(encoding="utf-8"))
+        by_position = by_position - {DType.BOOL}
     for dtype in sorted({*by_key, *[DType.FLOAT64] * bool(by_position)}, key=str):
         text = folder.joinpath("quicksort.h").read_text(encoding="utf-8")
         parts.append(text.replace("$", dtype.value).replace("@", str(8 * dtype.bytes)))

@@ -108,6 +108,8 @@ class _Tiling:
         columns = [nest.lane for nest in self.major if nest.multiplies_matrices][:1]
         weight = plan.weight_of(product) if product else None
         panels = weight.variables if weight else ()
+        # Threads must not write the same lines, so they divide a transpose by its result's rows.
+        columns = columns or [x.lane for x in self.major if x.transposes and x.tasks[0].place][:1]
         order = sorted(axes, key=lambda axis: (axis in columns, axis in panels, axis is rows))
         if rows and weight and not any(rows is x.lane for x in plan.nests):
             # Pairs of rows still fill the pipeline, and share out more evenly.

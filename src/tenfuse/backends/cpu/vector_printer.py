@@ -17,10 +17,10 @@ from tenfuse.backends.cpu.vector_index import (
     varying_part,
 )
 from tenfuse.base.dtypes import DType
-from tenfuse.expr import ONE, ZERO, Index, constant, exact_quotient, product, substitute
+from tenfuse.expr import ONE, ZERO, Index, Op, constant, exact_quotient, product, substitute
 from tenfuse.expr.index import Positive
 from tenfuse.expr.node import Node
-from tenfuse.expr.value import Apply, Convert, FromIndex, Load, Value, cast
+from tenfuse.expr.value import Apply, Convert, FromIndex, Load, Value, call, cast, const
 from tenfuse.ir import loops as ir
 from tenfuse.kernel.printer import Printer
 
@@ -107,6 +107,10 @@ class VectorPrinter(Printer):
                     start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
                 return f"{reverse}(tf_load_{name}({start}))"
             return f"{reverse}(tf_load_masked_{name}({start}, {self._dense_mask(guard, step)}))"
+        if step == 0:  # Only the guard differs from lane to lane.
+            mask, zero = self.vector(as_mask(guard, self.lane)), f"({name}){{0}}"
+            element = f"tf_mask_bits({mask}) ? *({self.address(place)}) : 0"
+            return f"tf_select_{name}({mask}, tf_splat_{name}({element}), {zero})"
         if picked := self._picked(place, step):
             return picked
         if stride is not None and guard is ONE:
@@ -177,6 +181,8 @@ class VectorPrinter(Printer):
                 name = self.type_of(operands[-1].dtype, True)
                 self.calls.add((op, operands[-1].dtype))
                 return f"tf_{op.value}_{name}({', '.join(map(self.vector, operands))})"
+            case Convert(dtype, inner, False) if _is_clamped(inner, dtype):
+                return f"({self.type_of(dtype, True)})tf_small_to_integer({self.vector(inner)})"
             case Convert(dtype, inner, keep_bits):
                 types = f"{self.type_of(inner.dtype)}_{self.type_of(dtype, True)}"
                 return f"tf_{'bitcast' if keep_bits else 'cast'}_{types}({self.vector(inner)})"
@@ -271,3 +277,15 @@ class VectorPrinter(Printer):
             self.line(f"tf_store_strided_{name}({spaced}, {self.vector(value)});")
         else:
             self.line(f"tf_scatter_{name}({self._places(place, False)[0]}, {self.vector(value)});")
+
+
+def _is_clamped(value: Value, dtype: DType) -> bool:
+    """Whether it is a float32 that `saturate` has brought into the range of a short integer."""
+    if value.dtype is not DType.FLOAT32 or not dtype.is_integer or dtype.bytes > 2:
+        return False
+    low, high = (const(x, value.dtype) for x in (dtype.lowest, dtype.highest))
+    match value:
+        case Apply(_, Op.SELECT, (_, Apply(_, Op.SELECT, (_, x, _)), _)):
+            raised = call(Op.SELECT, call(Op.LT, low, x), x, low)
+            return value is call(Op.SELECT, call(Op.LT, raised, high), raised, high)
+    return False

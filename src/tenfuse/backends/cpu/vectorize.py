@@ -140,7 +140,7 @@ class Vectorizer:
         return [*found, None]
 
     def _access(self, load: Load, lane: Var | None) -> Access:
-        if lane not in load.variables:
+        if all(lane not in index.variables for index in load.index):
             return Access.SAME
         assert lane
         if load.buffer in self.region.weights:

@@ -32,12 +32,8 @@ def true_positions(mask: Tensor) -> Tensor:
     builder, mask = mask.builder, views.reshape(mask, [expr.product(mask.shape)])
     if (array := known.value(mask)) is not None:
         return builder.constant(array.nonzero()[0], DType.INT64)
-    ones = cast(mask, DType.INT64)
-    (count,) = read_sizes(reduce(Op.ADD, ones, [0]))
-    # What is false goes to one more place, which is then cut off.
-    places = where(mask, scan(Op.ADD, ones, 0) - 1, count)
-    room = views.broadcast_to(builder.sizes(0), [count + 1])
-    return views.slice_axis(scatter(room, [places], builder.iota(mask.shape[0])), 0, 0, count)
+    (count,) = read_sizes(reduce(Op.ADD, cast(mask, DType.INT64), [0]))
+    return views.slice_axis(argsort(mask, descending=True), 0, 0, count)
 
 
 def nonzero(x: Tensor) -> Tensor:

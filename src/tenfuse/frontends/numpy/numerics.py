@@ -15,6 +15,13 @@ from tenfuse.frontends.numpy.reductions import axes_of
 from tenfuse.frontends.numpy.registry import implements, unsupported
 from tenfuse.frontends.numpy.trace import Trace
 
+# Comparing with every entry of such a table is faster than a search, whose steps are gathers.
+_SHORT_TABLE = 128
+
+
+def _is_short(table: Any) -> bool:
+    return not isinstance(table.size, TracedArray) and bool(table.size <= _SHORT_TABLE)
+
 
 def _vector(trace: Trace, value: Any, dtype: Any = None) -> Any:
     x = lift(trace, value, dtype)
@@ -29,6 +36,11 @@ def _searchsorted(trace: Trace, a: Any, v: Any, side: str = "left") -> Any:
     if side not in ("left", "right"):
         raise InputError(f"side must be 'left' or 'right', not {side!r}")
     table, values = _vector(trace, a), lift(trace, v)
+
+    if _is_short(table):
+        passed = (np.less if side == "left" else np.less_equal)(table, values[..., None])
+        before_nan = (table == table).sum() if side == "left" else table.size
+        return np.where(values != values, before_nan, passed.sum(-1, np.int32).astype(np.intp))
 
     def precedes(x: Any, y: Any) -> Any:
         return (x < y) | (x == x) & (y != y)  # NaN sorts last.
@@ -54,10 +66,12 @@ def _searchsorted(trace: Trace, a: Any, v: Any, side: str = "left") -> Any:
 
 @implements(np.isin)
 def _isin(trace: Trace, element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    x = lift(trace, element)
-    table: Any = np.sort(lift(trace, test_elements), axis=None)
-    place = np.searchsorted(table, x)
-    found = (np.pad(table, (0, 1))[place] == x) & (place < table.size)
+    x, table = lift(trace, element), lift(trace, test_elements).ravel()
+    if _is_short(table):
+        found = (x[..., None] == table).any(-1)
+    else:
+        place = np.searchsorted(table := np.sort(table), x)
+        found = (np.pad(table, (0, 1))[place] == x) & (place < table.size)
     return ~found if invert else found
 
 

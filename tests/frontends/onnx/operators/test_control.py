@@ -232,7 +232,7 @@ def test_arms_of_different_ranks_are_compiled_for_each_condition():
 
 def test_a_computed_size_is_held_to_the_limit():
     model = tenfuse.compile(parse(NONZERO), workspace_limit=1 << 20)
-    x = np.zeros((12000, 3), np.float32)
+    x = np.zeros((20000, 3), np.float32)
     assert model.run({"x": x})["y"].shape == (2, 0)
     with pytest.raises(tenfuse.ResourceError, match="workspace_limit"):
         model.run({"x": x + 1})

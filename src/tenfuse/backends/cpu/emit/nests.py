@@ -8,16 +8,14 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial, reduce
 
-from tenfuse.backends.cpu.cycles import is_instruction
 from tenfuse.backends.cpu.emit.borders import Tests, interiors, versions
+from tenfuse.backends.cpu.emit.byte_loops import map_bytes, reduce_bytes
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.register_tiles import RegisterTiles
 from tenfuse.backends.cpu.emit.routines import multiply_panels, pack_panels, prepare_rows
-from tenfuse.backends.cpu.emit.spans import Span
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.expr import (
-    ONE,
     ZERO,
     Index,
     Op,
@@ -26,16 +24,13 @@ from tenfuse.expr import (
     constant,
     minimum,
     substitute,
-    walk,
 )
-from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
-from tenfuse.expr.value import Apply, FromIndex, Load, Value, call, const, where
+from tenfuse.expr.value import Load, Value, call, const, where
 from tenfuse.ir.loops import (
     Across,
     Assign,
     Body,
-    For,
     Let,
     SortRow,
     Statement,
@@ -46,7 +41,6 @@ from tenfuse.ir.stages import Reduce, Scan, Scatter, Sort, extent
 from tenfuse.kernel.nests import combine
 
 _SCALAR = Column({})
-_BYTE_RUN = 64
 
 
 def emit_nest(frame: Frame, nest: VectorNest) -> Body:
@@ -94,42 +88,9 @@ def _map(frame: Frame, nest: VectorNest) -> Body:
         def vectors(columns: list[Column]) -> Body:
             return versions(frame, cases, at, columns, partial(step, at, columns[0]))
 
-        if not (nest.lane and _is_all_bytes(frame, nest)):
-            return frame.sweep(nest.lane, 1, vectors)
-        span = frame.span(nest.lane)
-        done = span.length // _BYTE_RUN * _BYTE_RUN
-        var = Var(frame.name(nest.lane), done)
-        point = Point(frame, nest, at, Column({nest.lane: span.start + var.index}))
-        rest = Span(span.start + done, span.length - done, span.total)
-        run = For(var, point.stores(nest.epilogue), independent=True)
-        return run, *frame.sweep(nest.lane, 1, vectors, rest)
+        return map_bytes(frame, nest, at, partial(frame.sweep, nest.lane, 1, vectors))
 
     return frame.loops(_others(nest.axes, nest.lane, unrolled), {}, line)
-
-
-def _is_all_bytes(frame: Frame, nest: VectorNest) -> bool:
-    """Whether it is a long, dense map of bytes. Our vectors would give each a lane of 32 bits.
-
-    As a plain loop, whose count is a multiple of any vector, the C compiler fills the registers.
-    """
-    lane, plan = nest.lane, frame.plan
-    assert lane
-    if nest.unrolled or min(plan.lengths[lane], plan.capacity(lane) or _BYTE_RUN) < _BYTE_RUN:
-        return False
-
-    def suits(node: Node) -> bool:
-        if isinstance(node, Load) and plan.is_parameter(node):
-            dense = node.guard is ONE and node.index[0].stride(lane) in (ZERO, ONE)
-            return node.dtype.bytes == 1 and dense and len(node.loads) == 1
-        if isinstance(node, Load):
-            return any(node is task.own for task in nest.tasks)
-        if isinstance(node, FromIndex) or (isinstance(node, Apply) and not is_instruction(node.op)):
-            return False
-        return not isinstance(node, Value) or node.dtype.bytes == 1
-
-    places = [task.place for task in nest.tasks if task.place]
-    kept = any(task.name in plan.layouts for task in nest.tasks)
-    return not kept and all(map(suits, walk(*places, *(task.body for task in nest.tasks))))
 
 
 def _transpose(frame: Frame, nest: VectorNest) -> Body:
@@ -170,6 +131,7 @@ def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
     anchor = nest.anchor
     assert anchor
     dtype, cases = anchor.body.dtype, interiors(frame, nest)
+    empty = const(identity(combiner, dtype), dtype)
 
     def result(at: Binding) -> Body:
         partials = [frame.local("partial", dtype, True) for _ in range(nest.vectors)]
@@ -185,19 +147,16 @@ def _reduce_along_lanes(frame: Frame, nest: VectorNest, combiner: Op) -> Body:
         def vectors(at: Binding, columns: list[Column]) -> Body:
             return versions(frame, cases, at, columns, partial(step, at, columns))
 
-        steps = frame.loops(
-            _others(nest.inner, nest.lane),
-            at,
-            lambda at: frame.sweep(nest.lane, nest.vectors, partial(vectors, at)),
-        )
+        def line(at: Binding) -> Body:
+            sweep = partial(frame.sweep, nest.lane, nest.vectors, partial(vectors, at))
+            return reduce_bytes(frame, nest, at, sweep, partials[0], cases[0] if cases else ())
+
+        steps = frame.loops(_others(nest.inner, nest.lane), at, line)
         joined = reduce(lambda a, b: call(combiner, a, b), list[Value](partials))
         value: Value = Across(dtype, "reduce", combiner, joined, frame.lane)
         if anchor.initial:
             value = call(combiner, Point(frame, nest, at, _SCALAR).initial(), value)
-        total, empty = (
-            frame.local(anchor.name, dtype, False),
-            const(identity(combiner, dtype), dtype),
-        )
+        total = frame.local(anchor.name, dtype, False)
         finish = Point(frame, nest, at, _SCALAR, total).stores([anchor, *nest.epilogue])
         return (*(Let(x, empty) for x in partials), *steps, Let(total, value), *finish)
 

@@ -105,6 +105,28 @@
   __builtin_convertvector(__builtin_convertvector(a, F) / __builtin_convertvector(b, F), R)
 typedef f64 tf_doubles TF_VECTOR(8 * TF_LANES);
 
+/* `less` where a < b, and else `other`. gcc does not find the one instruction for that. */
+#define TF_EXTREME_BY_TEST(op, R, less, other) TF_BLEND_##R(TF_COMPARE_##R(lt, a, b), less, other)
+#define TF_EXTREME_AT_ONCE(op, R, less, other) ({ \
+  R##r r; \
+  __asm__("vp" #op TF_LETTERS_##R " %2, %1, %0" : "=v"(r) : "v"(a), "v"(b)); \
+  r; \
+})
+#define TF_LETTERS_i32 "sd"
+#define TF_LETTERS_u32 "ud"
+#define TF_LETTERS_i64 "sq"
+#define TF_LETTERS_u64 "uq"
+#if TF_LANES > 4
+#define TF_EXTREME_32 TF_EXTREME_AT_ONCE
+#else
+#define TF_EXTREME_32 TF_EXTREME_BY_TEST
+#endif
+#if TF_LANES == 16
+#define TF_EXTREME_64 TF_EXTREME_AT_ONCE
+#else
+#define TF_EXTREME_64 TF_EXTREME_BY_TEST
+#endif
+
 #define TF_INTEGER(T, B, R, W) \
   TF_NUMBER(T, B, R, W) \
   TF_INLINE T##v tf_iota_##T##v(void) { return TF_BUILD_##W(T, TF_INDEX_OWN, 0); } \
@@ -114,8 +136,8 @@ typedef f64 tf_doubles TF_VECTOR(8 * TF_LANES);
   TF_BINARY(xor, T, W, a ^ b, a ^ b) \
   TF_UNARY(not, T, W, ~a, TF_WRAP(T, B, W, ~a)) \
   TF_UNARY(neg, T, W, -(u##W)a, tf_sub_##T##r((T##r){0}, a)) \
-  TF_BINARY(max, T, W, a < b ? b : a, TF_BLEND_##R(TF_COMPARE_##R(lt, a, b), b, a)) \
-  TF_BINARY(min, T, W, a < b ? a : b, TF_BLEND_##R(TF_COMPARE_##R(lt, a, b), a, b)) \
+  TF_BINARY(max, T, W, a < b ? b : a, TF_EXTREME_##W(max, R, b, a)) \
+  TF_BINARY(min, T, W, a < b ? a : b, TF_EXTREME_##W(min, R, a, b)) \
   TF_UNARY(abs, T, W, a > 0 || !TF_IS_SIGNED(T) ? a : tf_neg_##T(a), \
            TF_IS_SIGNED(T) ? tf_max_##T##r(a, tf_neg_##T##r(a)) : a) \
   TF_BINARY(shl, T, W, (u##W)b < B ? (u##W)a << b : 0, \
@@ -145,6 +167,23 @@ TF_INLINE u64 tf_power(u64 base, u64 exponent) {
 #endif
 #define TF_NATIVE(op, T, W, scalar) TF_SCALAR1(op, T, scalar) TF_LIFT1(op, T, W)
 
+/* A rounded quotient that is small enough is at most one too large. What it leaves is then a float,
+ * which a fused multiply-add gives exactly. Anything else, NaN too, goes to the C library. */
+#define TF_FLOAT_REMAINDER(T, W, f) \
+  TF_BY_LANES2(long_rem, T, __builtin_fmod##f(a, b)) \
+  TF_SCALAR2(rem, T, __builtin_fmod##f(a, b)) \
+  TF_INLINE T##v tf_rem_##T##v(T##v a, T##v b) { \
+    const T##v x = tf_abs_##T##v(a), y = tf_abs_##T##v(b), zero = tf_splat_##T##v(0); \
+    const T##v times = tf_trunc_##T##v(tf_div_##T##v(x, y)); \
+    T##v r = tf_fma_##T##v(tf_neg_##T##v(times), y, x); \
+    const b8v is_small = tf_lt_##T##v(times, tf_splat_##T##v(W == 32 ? 0x1p23 : 0x1p52)); \
+    if (!TF_HAS_FMA || !tf_reduce_min_b8v(is_small & tf_eq_##T##v(r, r))) \
+      return tf_long_rem_##T##v(a, b); \
+    r = tf_select_##T##v(tf_lt_##T##v(r, zero), tf_add_##T##v(r, y), r); \
+    r = tf_select_##T##v(tf_lt_##T##v(a, zero), tf_neg_##T##v(r), r); \
+    return tf_select_##T##v(tf_eq_##T##v(a, zero), a, r); \
+  }
+
 /* f is the suffix of libm's names for T. */
 #define TF_FLOAT(T, W, f) \
   TF_NUMBER(T, W, T, W) \
@@ -160,7 +199,7 @@ TF_INLINE u64 tf_power(u64 base, u64 exponent) {
   TF_NATIVE(sqrt, T, W, __builtin_sqrt##f(a)) TF_NATIVE(round, T, W, __builtin_rint##f(a)) \
   TF_NATIVE(floor, T, W, __builtin_floor##f(a)) TF_NATIVE(ceil, T, W, __builtin_ceil##f(a)) \
   TF_NATIVE(trunc, T, W, __builtin_trunc##f(a)) \
-  TF_BY_LANES2(rem, T, __builtin_fmod##f(a, b)) \
+  TF_FLOAT_REMAINDER(T, W, f) \
   TF_ACROSS_LANES(T, W)
 
 /* 16-bit floats are only moved. Their scalar type holds their bits. */

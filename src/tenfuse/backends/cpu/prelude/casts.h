@@ -55,6 +55,7 @@ TF_INLINE u64 tf_truncate(f64 a) {
   if (__builtin_fabs(a) < 0x1p63) return (u64)(i64)a;
   return a >= 0x1p63 && a < 0x1p64 ? (u64)a : (u64)1 << 63;
 }
+TF_INLINE i32r tf_small_to_integer(f32r a) { return __builtin_convertvector(a, i32r); }
 #define TF_CAST_TO_INTEGER(S, V, T) \
   TF_INLINE T tf_cast_##S##_##T(S a) { return (T)tf_truncate(a); } \
   TF_INLINE T##v tf_cast_##S##_##T##v(S##v a) { \

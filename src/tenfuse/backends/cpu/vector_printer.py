@@ -95,6 +95,13 @@ class VectorPrinter(Printer):
         start = f"{place.buffer} + ({self.index(place.index[0] - varying)})"
         return f"{start}, {self.vector(offsets)}, {mask}", offsets.dtype is DType.INT32
 
+    def _for_all_lanes(self, guard: Index) -> Index:
+        """A factor of the guard that is the same in all lanes. Ranges are checked only last."""
+        if not self.is_vector(guard):
+            return guard
+        atoms = guard.atoms if len(guard.terms) == 1 else ()
+        return product(x.index for x in atoms if not (self.is_vector(x) or x.reads_data))
+
     def _load(self, place: Load) -> str:
         name, guard = self.type_of(place.dtype, True), place.guard
         stride = place.index[0].stride(self.lane)
@@ -102,9 +109,11 @@ class VectorPrinter(Printer):
         if step in (1, -1):
             start = self.address(place) + (f" - {self.lanes - 1}" if step < 0 else "")
             reverse = f"tf_reverse_{name}" if step < 0 else ""
+            # With all lanes off, a load from a page that is not there takes hundreds of cycles.
+            if (common := self._for_all_lanes(guard)) is not ONE:
+                start = f"{self.index(common)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
+                guard = ONE if common is guard else _without(guard, common)
             if not self.is_vector(guard):
-                if guard is not ONE:
-                    start = f"{self.index(guard)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
                 return f"{reverse}(tf_load_{name}({start}))"
             return f"{reverse}(tf_load_masked_{name}({start}, {self._dense_mask(guard, step)}))"
         if step == 0:  # Only the guard differs from lane to lane.
@@ -147,8 +156,8 @@ class VectorPrinter(Printer):
                 mask = self.mask(guard, step or 0, first)
             else:
                 mask = f"tf_lanes_below({end - low})" if end - low < lanes else None
-                if scalar is not ONE:
-                    start = f"{self.index(scalar)} ? {start} : {self.zeros(place.dtype, lanes)}"
+            if scalar is not ONE:
+                start = f"{self.index(scalar)} ? {start} : {self.zeros(place.dtype, lanes)}"
             loaded.append(
                 f"tf_load_masked_{name}({start}, {mask})" if mask else f"tf_load_{name}({start})"
             )
@@ -289,3 +298,7 @@ def _is_clamped(value: Value, dtype: DType) -> bool:
             raised = call(Op.SELECT, call(Op.LT, low, x), x, low)
             return value is call(Op.SELECT, call(Op.LT, raised, high), raised, high)
     return False
+
+
+def _without(guard: Index, tests: Index) -> Index:
+    return product(x.index for x in guard.atoms if x not in tests.atoms)

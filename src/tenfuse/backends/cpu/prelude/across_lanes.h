@@ -14,11 +14,15 @@
 #define TF_REDUCE_STEP(k, op, T) a = tf_##op##_##T##v(a, tf_swap_##k##_##T##v(a));
 #define TF_SCAN_STEP(k, op, T) \
   a = tf_select_##T##v(tf_lanes_from(k), tf_##op##_##T##v(tf_back_##k##_##T##v(a), a), a);
-#define TF_COMBINER(op, T) \
-  TF_INLINE T tf_reduce_##op##_##T##v(T##v a) { \
-    TF_EACH_STEP(TF_REDUCE_STEP, op, T) \
-    return tf_lane_##T##v(a, 0); \
-  } \
+#define TF_REDUCE_HALF_STEP(k, op, T) \
+  if (2 * k < TF_LANES) \
+    b = tf_##op##_##T##r(b, TF_SHUFFLE(64, b, b, TF_LOW_LANES(TF_INDEX_FLIP, k % (TF_LANES / 2))));
+#define TF_REDUCE_32(op, T) TF_EACH_STEP(TF_REDUCE_STEP, op, T) return tf_lane_##T##v(a, 0);
+#define TF_REDUCE_64(op, T) \
+  T##r b = tf_##op##_##T##r(a.low, a.high); \
+  TF_EACH_STEP(TF_REDUCE_HALF_STEP, op, T) return b[0];
+#define TF_COMBINER(op, T, W) \
+  TF_INLINE T tf_reduce_##op##_##T##v(T##v a) { TF_REDUCE_##W(op, T) } \
   TF_INLINE T##v tf_scan_##op##_##T##v(T##v a) { \
     TF_EACH_STEP(TF_SCAN_STEP, op, T) \
     return a; \
@@ -26,7 +30,7 @@
 
 #define TF_ACROSS_LANES(T, W) \
   TF_EACH_STEP(TF_MOVES, T, W) \
-  TF_COMBINER(add, T) TF_COMBINER(mul, T) TF_COMBINER(max, T) TF_COMBINER(min, T) \
+  TF_COMBINER(add, T, W) TF_COMBINER(mul, T, W) TF_COMBINER(max, T, W) TF_COMBINER(min, T, W) \
   TF_INLINE T##v tf_reverse_##T##v(T##v a) { \
     return TF_PERMUTE_##W(T, a, TF_INDEX_FLIP, TF_LANES - 1); \
   } \

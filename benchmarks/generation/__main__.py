@@ -2,6 +2,7 @@
 
     python -m benchmarks.generation                    speed, then memory over 10,000 tokens
     python -m benchmarks.generation prepare            only make the files and compile
+    python -m benchmarks.generation start              the time to a first result, with no cache
     python -m benchmarks.generation speed --prompts 128 --rounds 5 --model Qwen/Qwen2.5-0.5B
 
 Each round is one prompt and then 48 given tokens, one at a time. Every engine has a process of its

@@ -6,8 +6,11 @@ import ctypes
 import json
 import os
 import re
+import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +138,20 @@ class LlamaCpp(Generator):
         ):
             raise RuntimeError(f"llama_decode failed with status {status}")
         return np.ctypeslib.as_array(llama.llama_get_logits_ith(self.context, -1), (self.width,))
+
+
+class ColdStart:
+    """From the import of an engine to the logits of its prompt, with an empty cache."""
+
+    def __init__(self, engine: Callable[..., Generator], *arguments: object) -> None:
+        self._make = partial(engine, *arguments)
+
+    def seconds(self) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["TENFUSE_CACHE"] = cache
+            start = time.perf_counter()
+            self._make().first_logits(1)
+            return time.perf_counter() - start
 
 
 def _status_bytes(field: str) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.generation import files, reference
-from benchmarks.generation.engines import THREADS, GenAi, LlamaCpp, Tenfuse
+from benchmarks.generation.engines import THREADS, ColdStart, GenAi, LlamaCpp, Tenfuse
 from benchmarks.race import Rules, speedup, take_turns
 from benchmarks.tables import markdown, processor
 from benchmarks.worker import Worker
@@ -43,12 +43,14 @@ class Subject:
         width = self.config["vocab_size"]
         return np.random.default_rng(0).integers(width // 100, width // 2, count)
 
-    def worker(self, engine: str, prompt: int, count: int) -> Worker:
+    def recipe(self, engine: str, prompt: int, count: int) -> tuple:
+        """The engine's class and its arguments."""
         if engine == "llama.cpp":
-            return Worker(LlamaCpp, files.gguf_path(self.name), self.tokens(count), prompt)
-        return Worker(
-            GenAi if engine == "genai" else Tenfuse, self.folder, self.tokens(count), prompt
-        )
+            return LlamaCpp, files.gguf_path(self.name), self.tokens(count), prompt
+        return GenAi if engine == "genai" else Tenfuse, self.folder, self.tokens(count), prompt
+
+    def worker(self, engine: str, prompt: int, count: int) -> Worker:
+        return Worker(*self.recipe(engine, prompt, count))
 
     def exact(self, prompt: int) -> np.ndarray:
         def compute(path: Path) -> None:
@@ -109,6 +111,15 @@ def speed_table(races: Sequence[dict]) -> str:
     return f"{markdown(header, rows)}\n\n{note}"
 
 
+def start_table(subject: Subject, engines: Sequence[str], prompt: int, rounds: int) -> str:
+    seconds: dict[str, list[float]] = {engine: [] for engine in engines}
+    for engine in list(engines) * rounds:
+        with Worker(ColdStart, *subject.recipe(engine, prompt, prompt + 1)) as worker:
+            seconds[engine].append(worker.call("seconds"))
+    rows = [[engine, f"{statistics.median(times):.2f}"] for engine, times in seconds.items()]
+    return markdown(["Engine", f"Seconds to the logits of {prompt:,} tokens"], rows)
+
+
 def memory_table(subject: Subject, prompt: int, count: int, context: int) -> str:
     context = min(context, subject.config["context_length"])
     with subject.worker("tenfuse", prompt, context) as worker:
@@ -129,7 +140,7 @@ def main(description: str, words: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("part", nargs="?", choices=("prepare", "speed", "memory"))
+    add("part", nargs="?", choices=("prepare", "speed", "start", "memory"))
     add("--model", default=MODEL, help="a Llama-style model on Hugging Face, or its folder")
     add("-e", "--engines", nargs="+", choices=PACKAGES, default=list(PACKAGES))
     add("--prompts", nargs="+", type=int, default=[128, 1024])
@@ -152,6 +163,8 @@ def main(description: str, words: Sequence[str] | None = None) -> int:
             given.json.write_text(json.dumps(races, indent=2) + "\n")
         entries = (pair for each in races for pair in each["engines"].items())
         wrong = sorted({x for x, y in entries if not y["distance"] <= _MOST_DISTANCE[x]})
+    if given.part == "start":
+        print(start_table(subject, given.engines, given.prompts[0], given.rounds))
     if given.part in (None, "memory"):
         print(memory_table(subject, given.prompts[0], given.tokens, given.context))
     for engine in wrong:

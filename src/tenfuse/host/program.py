@@ -14,7 +14,7 @@ from typing import assert_never
 
 from tenfuse.expr import Index, Var, product
 from tenfuse.host.inline_loops import InlineLoop
-from tenfuse.host.tables import TOO_LARGE, Tables, bind_symbols, function, roughly, table
+from tenfuse.host.tables import TOO_LARGE, Tables, bind_symbols, function, listed, roughly, table
 from tenfuse.ir import flow as f
 from tenfuse.ir.control import LARGEST_SIZE
 from tenfuse.ir.loops import Loops
@@ -276,9 +276,9 @@ class HostProgram:
         loop = _block("for (; i < count; i++)", [*body, "frame->top = mark;"])
         return _block("", [*before, *loop, *after]), need
 
-    def _start(self) -> tuple[Printer, list[Check]]:
+    def _start(self) -> Printer:
         printer = Printer()
-        checks = bind_symbols(printer, self.signature)
+        bind_symbols(printer, self.signature)
         printer.scopes[0].lines += [*self._frame, "call->fault = 0;"]
         # A part that is timed alone has computed sizes among its inputs' dims.
         given = {dim.variable for port in self.signature.inputs for dim in port.shape}
@@ -286,11 +286,12 @@ class HostProgram:
             if symbol.computed and symbol.var not in given:
                 printer.line(f"const i64 {symbol.var} = {symbol.most or 0};")
             printer.line(f"symbols[{number}] = {symbol.var};")
-        return printer, checks
+        return printer
 
     def _sizes(self, main: int) -> list[str]:
-        printer, checks = self._start()
-        for check in (*checks, *self.signature.checks):
+        printer = self._start()
+        self.tables.check_dims(printer, self.signature)
+        for check in self.signature.checks:
             self.tables.check(printer, check)
         outputs = self.signature.outputs
         for count in dict.fromkeys(product(x.shape) for x in outputs):
@@ -299,15 +300,15 @@ class HostProgram:
             if isinstance(step, f.Run):
                 printer.line(f"TF_TRY(tf_plan(frame, {step.part}));")
         dims = [dim for port in outputs for dim in port.shape]
-        for number, dim in enumerate([*dims, *self.signature.state_sizes]):
-            printer.line(f"output_dims[{number}] = tf_imax({printer.index(dim)}, 0);")
+        each = listed(printer, "given", dims := [*dims, *self.signature.state_sizes])
+        printer.line(f"for (int i = 0; i < {len(dims)}; i++) output_dims[i] = tf_imax({each}, 0);")
         printer.line(f"*workspace_bytes = need{main}(frame);")
         printer.line("return 0;")
         head = "int tf_sizes(tf_call *call, int64_t *workspace_bytes, int64_t *output_dims)"
         return function(head, printer)
 
     def _run(self, main: int) -> list[str]:
-        printer, _ = self._start()
+        printer = self._start()
         first, outputs = len(self.signature.inputs), self.signature.outputs
         lines = printer.scopes[0].lines
         lines += [

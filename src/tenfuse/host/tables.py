@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenfuse import expr
-from tenfuse.expr import ONE, Index, Var
+from tenfuse.expr import ONE, Index
 from tenfuse.ir.loops import Loops
 from tenfuse.ir.memory import Block, MemoryPlan
 from tenfuse.ir.signature import Check, Signature
@@ -57,6 +57,23 @@ class Tables:
                 f"if (!({printer.index(check.test)})) "
                 f"return tf_fail(call, {fault}, {details}), {fault};"
             )
+
+    def check_dims(self, printer: Printer, signature: Signature) -> None:
+        """Of the inputs, once `bind_symbols` has named the first of each kind."""
+        labels = {symbol.var: symbol.label for symbol in signature.symbols}
+        dims, faults = list[Index](), list[int]()
+        for port in signature.inputs:
+            for axis, dim in enumerate(port.shape):
+                reason = f", as {labels[dim.variable]!r} is elsewhere" if dim.variable else ""
+                message = f"axis {axis} of the input {port.name!r} is \0, but must be \1{reason}"
+                binds = dim.variable and dim not in dims
+                faults.append(0 if binds else self.fault(message, bool(dim.variable)))
+                dims.append(dim)
+        wanted = listed(printer, "wanted", dims)
+        printer.line(_numbers("misfits", faults))
+        printer.line(f"for (int i = 0; i < {len(dims)}; i++)")
+        printer.line(f"  if (call->dims[i] != {wanted})")
+        printer.line(f"    return tf_fail(call, misfits[i], call->dims[i], {wanted}), misfits[i];")
 
     def checks(self, printer: Printer, checks: Sequence[Check]) -> None:
         """Computed sizes can be of any size, so that a product could wrap and pass a check."""
@@ -129,22 +146,26 @@ class Tables:
         return Plans(len(arrangements), max(map(len, arrangements)), tuple(sizes))
 
 
-def bind_symbols(printer: Printer, signature: Signature) -> list[Check]:
-    """Names the symbols that are dims of inputs. The other dims must be checked against them."""
+def bind_symbols(printer: Printer, signature: Signature) -> None:
+    """Names the symbols that are dims of inputs."""
     printer.line("const i64 threads = call->threads;")
-    labels = {symbol.var: symbol.label for symbol in signature.symbols}
-    dims = [(port, axis, dim) for port in signature.inputs for axis, dim in enumerate(port.shape)]
-    unbound, checks = set(labels), []
-    for number, (port, axis, dim) in enumerate(dims):
+    unbound = {symbol.var for symbol in signature.symbols}
+    for number, dim in enumerate(dim for port in signature.inputs for dim in port.shape):
         if dim.variable in unbound:
             unbound.remove(dim.variable)
             printer.line(f"const i64 {dim} = call->dims[{number}];")
-            continue
-        given = Var(f"call->dims[{number}]", None).index
-        reason = f", as {labels[dim.variable]!r} is elsewhere" if dim.variable else ""
-        message = f"axis {axis} of the input {port.name!r} is \0, but must be \1{reason}"
-        checks.append(Check(expr.equal(given, dim), message, (given, dim), bool(dim.variable)))
-    return checks
+
+
+def listed(printer: Printer, name: str, sizes: Sequence[Index]) -> str:
+    """The C for the i-th size. Hundreds of statements would keep the C compiler for a second."""
+    distinct = {size: number for number, size in enumerate(dict.fromkeys(sizes))}
+    printer.line(f"const i64 {name}[] = {{{', '.join([*map(printer.index, distinct), '0'])}}};")
+    printer.line(_numbers(f"{name}_at", map(distinct.__getitem__, sizes)))
+    return f"{name}[{name}_at[i]]"
+
+
+def _numbers(name: str, numbers: Iterable[int]) -> str:
+    return f"static const int32_t {name}[] = {{{', '.join(map(str, [*numbers, 0]))}}};"
 
 
 def _may_wrap(size: Index) -> bool:

@@ -57,11 +57,14 @@ def compile_graph(
     is_native = not foreign_machine(target.host.flags)
     with Compilation(target.host.flags) as compilation:
         writer = backend.writer(compilation.start if is_native else lambda _: None)
-        early = writer if flow.is_straight and len(flow.parts) == 1 else None
-        parts = [compile_part(part, backend, early) for part in flow.parts]
+        early = None if flow.has_loops else writer
+        parts = [
+            compile_part(part, backend, early, f"p{number}_" * (len(flow.parts) > 1))
+            for number, part in enumerate(flow.parts)
+        ]
         flow = run(plan_flow, flow, options.memory)
-        linked = Linked.of(flow, [part.loops for part in parts])
-        if not flow.is_straight:
+        linked = Linked(flow, tuple(part.loops for part in parts))
+        if flow.has_loops:
             for step in backend.flow_passes:
                 linked = run(step, linked, [part.program for part in parts])
         announce("build code")
@@ -77,12 +80,17 @@ def compile_graph(
     return replace(compiled, artifact=artifact, description=description)
 
 
-def compile_part(graph: Graph, backend: Backend, writer: Writer | None = None) -> Part:
+def compile_part(
+    graph: Graph, backend: Backend, writer: Writer | None = None, prefix: str = ""
+) -> Part:
+    """`prefix` keeps the names of its kernels apart from those of other parts."""
     program = to_stages(graph, backend)
     scheduler = backend.scheduler(program)
     timer = DeviceTimer(backend, scheduler, partial(to_loops, scheduler, backend))
     fusion = run(fuse_stages, program, scheduler, backend.options, timer)
-    return Part(program, scheduler, fusion, to_loops(scheduler, backend, fusion.groups, writer))
+    return Part(
+        program, scheduler, fusion, to_loops(scheduler, backend, fusion.groups, writer, prefix)
+    )
 
 
 def to_stages(graph: Graph, backend: Backend) -> Stages:
@@ -111,10 +119,12 @@ def to_loops(
     backend: Backend,
     groups: Sequence[frozenset[int]],
     writer: Writer | None = None,
+    prefix: str = "",
 ) -> Loops:
     typical, mode = scheduler.program.signature.typical, backend.options.memory
 
     def finish(kernel: Kernel) -> Kernel:
+        kernel = replace(kernel, name=prefix + kernel.name)
         kernel = plan_scratch(kernel, mode, sample_sizes(typical, scheduler.threads)[0])
         if writer:
             writer.add(kernel, list(typical))

@@ -28,7 +28,7 @@ class Writer(Protocol):
     """Of one program's code."""
 
     def add(self, kernel: Kernel, symbols: Sequence[Var]) -> None:
-        """Lets it begin with a kernel whose scratch is planned, in a program of one part."""
+        """Lets it begin with a kernel whose scratch is planned, in a program without loops."""
 
     def finish(self, program: Linked) -> tuple[Artifact, Code]: ...
 
@@ -42,7 +42,7 @@ class Backend(ABC):
     axis_passes: Sequence[Pass] = ()  # once axes are split for good
     stage_passes: Sequence[Pass] = ()  # just before fusion
     loop_passes: Sequence[Pass] = ()  # once memory is planned
-    # Where there is control flow. Each is also given the stages of every part.
+    # Where there are loops. Each is also given the stages of every part.
     flow_passes: Sequence[Callable[[Linked, Sequence[Stages]], Linked]] = ()
 
     @abstractmethod

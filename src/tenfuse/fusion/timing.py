@@ -58,7 +58,7 @@ class DeviceTimer:
         loops = self._to_loops(groups)
         with Compilation(self._scheduler.target.host.flags) as compilation:
             writer = self._backend.writer(compilation.start)
-            artifact, code = writer.finish(Linked.of(straight(loops.signature), [loops]))
+            artifact, code = writer.finish(Linked(straight(loops.signature), (loops,)))
             artifact = replace(artifact, library=compilation.library(code.files))
         if (executable := self._backend.load(artifact, self._resources)) is None:
             return None

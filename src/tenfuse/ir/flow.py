@@ -11,7 +11,7 @@ its steps works above those.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tenfuse.base.dtypes import Array
@@ -130,6 +130,10 @@ class Flow:
     open_outputs: tuple[int, ...]
 
     @property
+    def has_loops(self) -> bool:
+        return any(isinstance(x, Repeat) for segment in segments(self.main) for x in segment.steps)
+
+    @property
     def is_straight(self) -> bool:
         return all(isinstance(x, Run) for segment in self.main for x in segment.steps)
 
@@ -165,17 +169,6 @@ class Linked:
 
     flow: Flow
     parts: tuple[Loops, ...]
-
-    @staticmethod
-    def of(flow: Flow, parts: Sequence[Loops]) -> Linked:
-        if len(parts) == 1:
-            return Linked(flow, tuple(parts))
-        renamed = []
-        for number, part in enumerate(parts):
-            kernels = {x: replace(x, name=f"p{number}_{x.name}") for x in part.kernels}
-            launches = tuple(replace(x, kernel=kernels[x.kernel]) for x in part.launches)
-            renamed.append(replace(part, launches=launches))
-        return Linked(flow, tuple(renamed))
 
     def __str__(self) -> str:
         return "\n".join(map(str, (*self.flow.main, *self.parts)))

@@ -18,6 +18,7 @@ from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Builder, Region, Tensor
 from tenfuse.frontends.computed_sizes import read_sizes
 from tenfuse.frontends.primitives import where
+from tenfuse.frontends.recurrences import carry_last_writes
 from tenfuse.ir import control
 from tenfuse.ir import graph as g
 from tenfuse.ir.signature import Check
@@ -145,12 +146,14 @@ def loop(
         )
     if conditional and not stops and not known.value(initial[0]):
         count = known.count(where(initial[0], builder.sizes(count), 0), "the trip count")
+    graph, lasts = carry_last_writes(graph, carried, len(taken), iteration, inner - {iteration})
+    initial = [*initial, *(builder.constant(0, dtype) for dtype in lasts)]
     primitive = control.Loop(
         graph,
         count,
         iteration,
         stops,
-        carried,
+        len(initial),
         tuple(taken_backwards) or (False,) * len(taken),
         tuple(given_backwards) or (False,) * len(rows),
         tuple(varying),
@@ -167,7 +170,7 @@ def loop(
     # The body's checks do not hold if it never runs.
     shapes += [(x.dtype, (count, *(expr.maximum(dim, 0) for dim in x.shape))) for x in rows]
     results = _results(builder, primitive, operands, shapes)
-    return results[:carried], results[carried:]
+    return results[:carried], results[len(initial) :]
 
 
 def _measuring(body: Body, places: Sequence[tuple[int, int]]) -> Body:

@@ -318,10 +318,40 @@ def built(function, *arguments, **options):
 
 def test_nested_loops_of_scalars_are_one_c_loop_that_writes_in_place():
     linked, loops = built(nests, ramp(40, 90), 0)
-    assert [(loop.inline, loop.carried) for loop in loops] == [(True, ())] * 2
+    # All that is carried is the element that the last step wrote.
+    assert [(x.inline, [y.size.value for y in x.carried]) for x in loops] == [
+        (True, []),
+        (True, [ramp(1).itemsize]),
+    ]
     (run,) = (x for x in loops[1].body[0].steps if linked.parts[x.part].signature.in_place)
     (kernel,) = linked.parts[run.part].kernels
     assert not any(isinstance(x, For) for x in statements(kernel.body))
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "carried"),
+    [
+        (lambda i: i, lambda i: i - 1, 1),
+        (lambda i: 8 - i, lambda i: 9 - i, 1),
+        (lambda i: 2 * i - 9, lambda i: 2 * i - 11, 1),
+        (lambda i: i, lambda i: i - 2, 0),
+        (lambda i: i, lambda i: i + 1, 0),
+    ],
+)
+def test_the_last_write_is_carried_to_the_step_that_reads_it(written, read, carried):
+    def function(x, y):
+        def body(i, x):
+            x[written(i)] = 0.5 * x[read(i)] + y[i]
+            return x
+
+        return fori_loop(0, y.size - 3, body, x)
+
+    _, (loop,) = built(function, ramp(12), ramp(12) ** 2)
+    assert len(loop.carried) == carried
+    # Without a step nothing is read, and the first step's read is still checked.
+    assert_same(tenfuse.jit(function)(ramp(2), ramp(3)), ramp(2), 0)
+    with pytest.raises(tenfuse.InputError):
+        tenfuse.jit(function)(ramp(2), ramp(12))
 
 
 def test_a_loop_over_independent_elements_runs_in_registers():

@@ -33,7 +33,8 @@ from tenfuse.lower.split_axes import split_axes
 from tenfuse.lower.split_graph import split_graph
 from tenfuse.lower.split_reductions import split_reductions
 from tenfuse.lower.unpack_weights import unpack_weights
-from tenfuse.memory.plan_memory import plan_flow, plan_memory, plan_scratch, sample_sizes
+from tenfuse.memory.plan_memory import plan_flow, plan_memory, sample_sizes
+from tenfuse.memory.plan_scratch import plan_scratch
 from tenfuse.optimize.fold_constants import fold_constants
 from tenfuse.optimize.simplify_graph import simplify_graph
 from tenfuse.optimize.state.keep_state import keep_state
@@ -122,10 +123,10 @@ def to_loops(
     prefix: str = "",
 ) -> Loops:
     typical, mode = scheduler.program.signature.typical, backend.options.memory
+    sizes = sample_sizes(typical, scheduler.threads)[0]
 
     def finish(kernel: Kernel) -> Kernel:
-        kernel = replace(kernel, name=prefix + kernel.name)
-        kernel = plan_scratch(kernel, mode, sample_sizes(typical, scheduler.threads)[0])
+        kernel = plan_scratch(replace(kernel, name=prefix + kernel.name), mode, sizes)
         if writer:
             writer.add(kernel, list(typical))
         return kernel

@@ -199,22 +199,10 @@ def _count_iterations(builder: Builder, loop: control.Loop, operands: Tensors) -
     """By the same loop with one more carried value, and none of its rows."""
     body, at = loop.body, loop.carried
     reached = g.Node(g.Sizes((loop.iteration.index + 1,)), (), DType.INT64, (), None)
-    new: dict[g.Node, g.Node] = {}
-    for node in body.nodes:
-        primitive = node.primitive
-        if isinstance(primitive, g.Input) and primitive.position >= at:
-            primitive = g.Input(primitive.position + 1)
-        new[node] = replace(
-            node, primitive=primitive, operands=tuple(map(new.__getitem__, node.operands))
-        )
-    inputs, outputs = body.signature.inputs, body.signature.outputs
-    port = replace(outputs[0], dtype=DType.INT64)
-    signature = replace(
-        body.signature, inputs=(*inputs[:at], port, *inputs[at:]), outputs=(*outputs[:at], port)
-    )
-    counting = g.Graph(
-        signature, (*new.values(), reached), (*(new[x] for x in body.results[:at]), reached)
-    )
+    earlier = g.Node(g.Input(at), (), DType.INT64, (), None)
+    signature = replace(body.signature, outputs=body.signature.outputs[:at])
+    without_rows = g.Graph(signature, (*body.nodes, earlier, reached), body.results[:at])
+    counting = control.with_carried(without_rows, at, {earlier: reached})
     loop = _opened(builder, replace(loop, body=counting, carried=at + 1, given=()))
     counter = builder.add(loop, [*operands[:at], builder.sizes(0), *operands[at:]], DType.BOOL, ())
     return read_sizes(builder.add(g.Result(at), [counter], DType.INT64, ()))[0]

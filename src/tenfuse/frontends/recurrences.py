@@ -16,6 +16,7 @@ from tenfuse import expr
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import ZERO, Index, Op, Var, substitute
 from tenfuse.ir import graph as g
+from tenfuse.ir.control import with_carried
 from tenfuse.ir.rewriting import op_of
 
 _ARITHMETIC = {Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul}
@@ -63,24 +64,15 @@ def carry_last_writes(
 
     for node in body.nodes:
         primitive, operands = node.primitive, tuple(new[x] for x in node.operands)
-        if isinstance(primitive, g.Input) and primitive.position >= carried:
-            primitive = g.Input(primitive.position + len(values))
         if node in reads:
             start = add(replace(node, operands=(operands[0], *map(at_start, node.operands[1:]))))
             bounds = size(iteration.index), size(ZERO)
             is_first = add(g.Node(g.Elementwise(Op.EQ), bounds, DType.BOOL, (), node.source))
             primitive, operands = g.Elementwise(Op.SELECT), (is_first, start, lasts[reads[node]])
         new[node] = add(replace(node, primitive=primitive, operands=operands))
-    inputs, outputs = body.signature.inputs, body.signature.outputs
-    ports = [replace(inputs[0], dtype=x.dtype, shape=()) for x in values]
-    signature = replace(
-        body.signature,
-        inputs=(*inputs[:carried], *ports, *inputs[carried:]),
-        outputs=(*outputs[:carried], *ports, *outputs[carried:]),
-    )
-    results = (*body.results[:carried], *values, *body.results[carried:])
-    graph = g.Graph(signature, tuple(nodes), tuple(new[x] for x in results))
-    return graph, [x.dtype for x in values]
+    graph = g.Graph(body.signature, tuple(nodes), tuple(new[x] for x in body.results))
+    following = {last: new[value] for value, last in lasts.items()}
+    return with_carried(graph, carried, following), [x.dtype for x in values]
 
 
 def _place(captures: int, changing: Set[Var], indices: Sequence[g.Node]) -> list[Index] | None:

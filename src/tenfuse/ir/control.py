@@ -7,7 +7,8 @@ node defines is known to all the nodes after it, so the order of a graph's nodes
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Index, Var, product
@@ -103,6 +104,30 @@ class Loop(g.Control):
 
     def __repr__(self) -> str:
         return f"Loop({self.iteration} < {self.count}, {self.open_axes}){_nested(self.body)}"
+
+
+def with_carried(body: g.Graph, at: int, following: Mapping[g.Node, g.Node]) -> g.Graph:
+    """The body with further scalars after its first `at` carried values.
+
+    `following` has each one's next value by its input. Both are among the nodes already.
+    """
+    new: dict[g.Node, g.Node] = {}
+    for node in body.nodes:
+        primitive = node.primitive
+        if isinstance(primitive, g.Input) and primitive.position >= at and node not in following:
+            primitive = g.Input(primitive.position + len(following))
+        new[node] = replace(
+            node, primitive=primitive, operands=tuple(new[x] for x in node.operands)
+        )
+    inputs, outputs = body.signature.inputs, body.signature.outputs
+    ports = [replace(outputs[0], dtype=x.dtype, shape=()) for x in following]
+    signature = replace(
+        body.signature,
+        inputs=(*inputs[:at], *ports, *inputs[at:]),
+        outputs=(*outputs[:at], *ports, *outputs[at:]),
+    )
+    results = (*body.results[:at], *following.values(), *body.results[at:])
+    return g.Graph(signature, tuple(new.values()), tuple(new[x] for x in results))
 
 
 def sizes_of(node: g.Node) -> tuple[Index, ...]:

@@ -20,7 +20,7 @@ from tenfuse.memory.liveness import Step
 from tenfuse.memory.plan_scratch import plan_scratch, scratch_height
 from tenfuse.memory.plan_workspace import plan_blocks, plan_workspace
 
-__all__ = ["plan_flow", "plan_memory", "plan_scratch", "sample_sizes", "scratch_height"]
+__all__ = ["plan_flow", "plan_memory", "sample_sizes", "scratch_height"]
 
 _CHECKED_SAMPLES = 3
 _MOST_VARIED_SYMBOLS = 4
@@ -62,12 +62,13 @@ def sample_sizes(typical: Sizes, threads: int) -> list[Sizes]:
 
 
 def _with_scratch(loops: Loops, mode: str, typical: Sizes) -> Loops:
-    kernels = {x: x if x.offsets else plan_scratch(x, mode, typical) for x in loops.kernels}
+    unplanned = (x for x in loops.kernels if x.scratch and not x.offsets)
+    planned = {kernel: plan_scratch(kernel, mode, typical) for kernel in unplanned}
     taken = {buffer for launch in loops.launches for buffer in launch.buffers}
     taken |= {block.name for block in loops.blocks}
     launches, blocks = [], list(loops.blocks)
     for position, launch in enumerate(loops.launches):
-        kernel, name = kernels[launch.kernel], None
+        kernel, name = planned.get(launch.kernel, launch.kernel), None
         if kernel.scratch and kernel.scratch_copies.value != 0:
             name = f"scratch{position}"
             while name in taken:

@@ -93,7 +93,7 @@ class Compilation(ExitStack):
     def _folder(self) -> Path:
         with _using_cache():
             (shelf := cache_folder() / "building").mkdir(mode=0o700, exist_ok=True)
-            evict(shelf, ".so", 0, 0)
+            evict(shelf, ".so", 0, 0)  # It has no entries, only what killed builds left.
             return Path(self.enter_context(tempfile.TemporaryDirectory(dir=shelf)))
 
     @cached_property

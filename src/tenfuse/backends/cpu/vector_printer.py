@@ -95,12 +95,14 @@ class VectorPrinter(Printer):
         start = f"{place.buffer} + ({self.index(place.index[0] - varying)})"
         return f"{start}, {self.vector(offsets)}, {mask}", offsets.dtype is DType.INT32
 
-    def _for_all_lanes(self, guard: Index) -> Index:
-        """A factor of the guard that is the same in all lanes. Ranges are checked only last."""
+    def _split_guard(self, guard: Index) -> tuple[Index, Index]:
+        """A factor that is the same in all lanes, and the rest. Ranges are checked only last."""
         if not self.is_vector(guard):
-            return guard
+            return guard, ONE
         atoms = guard.atoms if len(guard.terms) == 1 else ()
-        return product(x.index for x in atoms if not (self.is_vector(x) or x.reads_data))
+        rest = [x.index for x in atoms if self.is_vector(x) or x.reads_data]
+        common = product(x.index for x in atoms if x.index not in rest)
+        return common, guard if common is ONE else product(rest)
 
     def _load(self, place: Load) -> str:
         name, guard = self.type_of(place.dtype, True), place.guard
@@ -110,9 +112,9 @@ class VectorPrinter(Printer):
             start = self.address(place) + (f" - {self.lanes - 1}" if step < 0 else "")
             reverse = f"tf_reverse_{name}" if step < 0 else ""
             # With all lanes off, a load from a page that is not there takes hundreds of cycles.
-            if (common := self._for_all_lanes(guard)) is not ONE:
+            common, guard = self._split_guard(guard)
+            if common is not ONE:
                 start = f"{self.index(common)} ? {start} : {self.zeros(place.dtype, self.lanes)}"
-                guard = ONE if common is guard else _without(guard, common)
             if not self.is_vector(guard):
                 return f"{reverse}(tf_load_{name}({start}))"
             return f"{reverse}(tf_load_masked_{name}({start}, {self._dense_mask(guard, step)}))"
@@ -298,7 +300,3 @@ def _is_clamped(value: Value, dtype: DType) -> bool:
             raised = call(Op.SELECT, call(Op.LT, low, x), x, low)
             return value is call(Op.SELECT, call(Op.LT, raised, high), raised, high)
     return False
-
-
-def _without(guard: Index, tests: Index) -> Index:
-    return product(x.index for x in guard.atoms if x not in tests.atoms)

@@ -102,10 +102,11 @@ def _write(path: Path, builds: tuple[Build, ...], files_read: dict[str, object])
 
 
 def _source_digest() -> str:
-    digest, package = hashlib.sha256(), Path(__file__).parent.parent
-    for path in sorted(package.rglob("*")):
-        if path.suffix in (".py", ".c", ".h"):
-            digest.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
+    digest, package = hashlib.sha256(), str(Path(__file__).parent.parent)
+    for folder, _, names in sorted(os.walk(package)):  # `Path` would take twice as long
+        for name in sorted(x for x in names if x.endswith((".py", ".c", ".h"))):
+            with open(path := os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(f"{path.removeprefix(package)}\0".encode() + file.read())
     return digest.hexdigest()
 
 

@@ -7,9 +7,9 @@ Written in divisions and tests it is long, and would take a tenth of the C compi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from tenfuse.base.records import record
 from tenfuse.expr.index import Atom, Index, as_index, constant
 from tenfuse.expr.node import Text
 
@@ -23,7 +23,7 @@ def least_filling(tiles: int, threads: int) -> int:
     return factor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Filling(Atom):
     tiles: Index
     threads: Index

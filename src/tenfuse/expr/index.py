@@ -16,11 +16,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from tenfuse.base.records import cached_property
+from tenfuse.base.records import cached_property, record
 from tenfuse.expr.node import Node, Text, remembered
 
 _PROOF_DEPTH = 14
@@ -55,7 +54,7 @@ class Atom(Node):
         raise NotImplementedError(self)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Var(Atom):
     """0 <= var < extent. A size has no extent."""
 
@@ -84,7 +83,7 @@ class Var(Atom):
         return self.name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Div(Atom):
     dividend: Index
     divisor: Index
@@ -103,7 +102,7 @@ class Div(Atom):
         return f"div({text(self.dividend)}, {text(self.divisor)})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Extreme(Atom):
     """The larger or the smaller of two indices."""
 
@@ -125,7 +124,7 @@ class Extreme(Atom):
         return f"{'max' if self.largest else 'min'}({text(self.first)}, {text(self.second)})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Positive(Atom):
     operand: Index
     is_test = True
@@ -147,7 +146,7 @@ class Positive(Atom):
 Monomial = tuple[Atom, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Index(Node):
     """A sum of terms, highest degree first. `==` holds between equal normal forms."""
 

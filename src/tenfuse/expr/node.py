@@ -93,14 +93,13 @@ class _Interned(type):
         if (reference := _references.get(key)) and (node := reference()) is not None:
             return node
         made: Any = object.__new__(cls)  # type: ignore[arg-type]
-        # A frozen dataclass's own `__init__` takes several times as long.
-        vars(made).update(zip(made.__match_args__, fields, strict=True))
+        made.__init__(*fields)
         with _adding:
             return _living.setdefault(key, made)
 
 
 class Node(metaclass=_Interned):
-    """Subclasses are frozen dataclasses, built with every field given by position."""
+    """Subclasses are records, built with every field given by position."""
 
     @property
     def children(self) -> tuple[Node, ...]:

@@ -6,13 +6,12 @@ the guard of its `Load`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType, Scalar
-from tenfuse.base.records import cached_property
+from tenfuse.base.records import cached_property, record
 from tenfuse.expr.derived import given
 from tenfuse.expr.index import ONE, ZERO, Atom, Index, Var, constant
 from tenfuse.expr.node import Node, Text, rewrite, walk
@@ -28,7 +27,7 @@ class Value(Node):
         return tuple(_loads(self))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Const(Value):
     """Held as bytes, which tell 0.0 from -0.0 and find NaN equal to itself."""
 
@@ -47,7 +46,7 @@ class Const(Value):
         return f"{self.number}{self.dtype.value}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Load(Value):
     """An element, or zero where `guard` (a product of tests) fails."""
 
@@ -68,7 +67,7 @@ class Load(Value):
         return f"{self.buffer}[{', '.join(map(text, self.index))}{guard}]"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Apply(Value):
     dtype: DType
     op: Op
@@ -85,7 +84,7 @@ class Apply(Value):
         return f"{self.op.value}({', '.join(map(text, self.operands))})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Convert(Value):
     dtype: DType
     operand: Value
@@ -104,7 +103,7 @@ class Convert(Value):
         return f"{'bits_' * self.keep_bits}{self.dtype.value}({text(self.operand)})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class FromIndex(Value):
     """An index as an integer, or a product of tests as a bool."""
 
@@ -122,7 +121,7 @@ class FromIndex(Value):
         return f"{self.dtype.value}({text(self.index)})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class InRange(Atom):
     """The test -extent <= value < extent. Where it fails, so does the call, naming `source`."""
 
@@ -142,7 +141,7 @@ class InRange(Atom):
         return f"in_range({self.operand.brief}, {self.extent})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Lookup(Atom):
     """An int64 value as an index, counted from the end if negative. Needs an `InRange` guard."""
 

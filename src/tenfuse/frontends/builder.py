@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tenfuse import expr
 from tenfuse.base.dtypes import Array, DType, Scalar
 from tenfuse.base.errors import UnsupportedError
 from tenfuse.base.options import Dim
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Shape, Size, Var, as_index
 from tenfuse.expr.operators import COMPARISONS, accepts, convert
 from tenfuse.frontends.limits import MAX_ELEMENTS, MAX_RANK
@@ -44,7 +45,7 @@ def _binary(op: Op, *, swap: bool = False) -> Callable[[Tensor, Operand], Tensor
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Tensor:
     builder: Builder
     node: g.Node
@@ -82,7 +83,7 @@ class Tensor:
 Operand = Tensor | Index | Scalar
 
 
-@dataclass(frozen=True)
+@record
 class Region:
     """An arm or a body. Its last inputs are `captures`, and `symbols` are known only inside."""
 

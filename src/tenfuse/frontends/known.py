@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.errors import InputError, UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Var, as_index, less, maximum
 from tenfuse.frontends import size_arithmetic
 from tenfuse.frontends.builder import Builder, Tensor
@@ -188,7 +189,7 @@ def as_sizes(x: Tensor) -> Tensor:
     return wide if x.dtype is DType.INT64 else x.builder.add(g.Cast(), [wide], x.dtype, x.shape)
 
 
-@dataclass(frozen=True)
+@record
 class _Element:
     node: g.Node
     position: int

@@ -7,7 +7,6 @@ Integers and bools are `Index`. Exporters also round sizes in floating point, as
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 
 from tenfuse import expr
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, Index, Op, as_index
 from tenfuse.expr.operators import identity
 from tenfuse.frontends.builder import Builder
@@ -34,7 +34,7 @@ class _Inexpressible(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@record
 class _Ratio:
     top: Index
     bottom: Index

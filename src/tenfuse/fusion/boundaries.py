@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.fuse_stages import Fusion
 from tenfuse.fusion.partition import Group, Partition
@@ -13,7 +12,7 @@ from tenfuse.kernel.refusals import Refusal
 from tenfuse.kernel.scheduler import Scheduler
 
 
-@dataclass(frozen=True)
+@record
 class Slower:
     """Modelled seconds as one kernel and as two."""
 
@@ -24,7 +23,7 @@ class Slower:
         return f"one kernel would not be faster: {_compare(self.together, self.apart)}"
 
 
-@dataclass(frozen=True)
+@record
 class NotChosen:
     """The cost model favors the fusion, and the policy does not go by it."""
 
@@ -39,7 +38,7 @@ class NotChosen:
 Reason = Refusal | Slower | NotChosen
 
 
-@dataclass(frozen=True)
+@record
 class Boundary:
     """`producer` and `consumer` are positions in `Fusion.groups`."""
 

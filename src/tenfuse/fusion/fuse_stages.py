@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.fusion.check import Check
 from tenfuse.fusion.exact import solve_exactly
 from tenfuse.fusion.greedy import fuse_greedily, fuse_operators
@@ -17,7 +16,7 @@ from tenfuse.kernel.scheduler import Scheduler
 from tenfuse.system.target import Gpu
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Fusion:
     """`groups` hold stage positions, in an order of execution.
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tenfuse.base.records import record
 from tenfuse.kernel.refusals import Refusal
 
 
-@dataclass(frozen=True)
+@record
 class NoCommonTensor(Refusal):
     def __str__(self) -> str:
         return "they touch no common tensor"
 
 
-@dataclass(frozen=True)
+@record
 class MakesCycle(Refusal):
     """`through` names the operators of a kernel that reads from the one and feeds the other."""
 
@@ -25,7 +24,7 @@ class MakesCycle(Refusal):
         return f"{shown}{more} must run between them"
 
 
-@dataclass(frozen=True)
+@record
 class TooManyOperators(Refusal):
     count: int
     limit: int

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
+from tenfuse.base.records import record
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.signature import Port, Signature
 from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo
@@ -17,7 +17,7 @@ from tenfuse.runtime.artifact import Artifact, Fault, TensorInfo
 Start = Callable[[Mapping[str, str]], None]
 
 
-@dataclass(frozen=True)
+@record
 class Code:
     """`files` are whole sources by name, and `kernels` the text of each kernel alone."""
 

@@ -8,9 +8,9 @@ A C compiler takes far longer over a function with thousands of calls than over 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tenfuse import expr
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, Index
 from tenfuse.ir.loops import Loops
 from tenfuse.ir.memory import Block, MemoryPlan
@@ -21,7 +21,7 @@ from tenfuse.runtime.artifact import Fault
 TOO_LARGE = "the inputs' shapes call for a tensor of more bytes than any machine has"
 
 
-@dataclass(frozen=True)
+@record
 class Plans:
     """There are `count` arrangements of at most `slots` slots, which have these `sizes`."""
 

@@ -8,9 +8,10 @@ node defines is known to all the nodes after it, so the order of a graph's nodes
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Var, product
 from tenfuse.ir import graph as g
 from tenfuse.ir.signature import expect
@@ -19,7 +20,7 @@ from tenfuse.ir.signature import expect
 LARGEST_SIZE = 1 << 48
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     """`symbol` is the size of this axis of the tensor at `position`."""
 
@@ -28,7 +29,7 @@ class Axis:
     axis: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ReadSizes(g.Control):
     """Each symbol is one element of the int64 operand, clamped to 0 and `LARGEST_SIZE`."""
 
@@ -44,7 +45,7 @@ class ReadSizes(g.Control):
         expect(fits, "sizes are read from a tensor of another type or length")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Branch(g.Control):
     """Runs the first arm if the test holds. Without a `test`, the first operand is the condition.
 
@@ -72,7 +73,7 @@ class Branch(g.Control):
         return f"Branch({self.test}, {self.open_axes}){''.join(map(_nested, self.arms))}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Loop(g.Control):
     """Runs `body` `count` times, or if `conditional`, until the first carried value is false.
 

@@ -12,9 +12,10 @@ its steps works above those.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse.base.dtypes import Array
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Var
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.loops import Kernel, Loops
@@ -24,14 +25,14 @@ from tenfuse.ir.signature import Check, Signature, expect
 Assignments = tuple[tuple[Var, Index], ...]
 
 
-@dataclass(frozen=True)
+@record
 class Run:
     part: int
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Read:
     """Gives each symbol an element of the value."""
 
@@ -39,7 +40,7 @@ class Read:
     symbols: tuple[Var, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Choose:
     """`condition` is a test, or a value to read. An arm ends by making its `assignments`.
 
@@ -52,7 +53,7 @@ class Choose:
     source: int | None
 
 
-@dataclass(frozen=True)
+@record
 class Carried:
     """The body reads `current` and writes `following`. `size` is that of `current`, in bytes."""
 
@@ -64,7 +65,7 @@ class Carried:
     size: Index
 
 
-@dataclass(frozen=True)
+@record
 class Row:
     """In each iteration, `row` is the next `size` bytes of `whole`."""
 
@@ -74,7 +75,7 @@ class Row:
     reverse: bool
 
 
-@dataclass(frozen=True)
+@record
 class Repeat:
     """The carried values take turns in `result` and `spare`. `copy` moves them if they end amiss.
 
@@ -101,7 +102,7 @@ class Repeat:
 Step = Run | Read | Choose | Repeat
 
 
-@dataclass(frozen=True)
+@record
 class Segment:
     """Steps of which only the last may define a symbol. The checks come first.
 
@@ -119,7 +120,7 @@ class Segment:
 Routine = tuple[Segment, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Flow:
     """The checks of `signature` need only the inputs' shapes. `open_outputs` lie on the stack."""
 
@@ -163,7 +164,7 @@ class Flow:
                 known.update(defined(step))
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Linked:
     """A flow with the loops of its parts, whose kernels have distinct names."""
 

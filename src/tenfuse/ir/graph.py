@@ -8,22 +8,22 @@ primitive of its own. `tenfuse.ir.evaluate` gives each its meaning.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import assert_never
 
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Op, Shape, Var
 from tenfuse.expr.operators import COMBINERS, COMPARISONS, accepts
 from tenfuse.ir.quantized import QuantizedMatrix
 from tenfuse.ir.signature import Signature, expect
 
 
-@dataclass(frozen=True)
+@record
 class Input:
     position: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Constant:
     array: Array
 
@@ -31,7 +31,7 @@ class Constant:
         return f"Constant({self.array.item() if self.array.size == 1 else '...'})"
 
 
-@dataclass(frozen=True)
+@record
 class Quantized:
     """A constant float32 [columns, depth] that stays packed.
 
@@ -42,51 +42,51 @@ class Quantized:
     rounds_rows: bool
 
 
-@dataclass(frozen=True)
+@record
 class Sizes:
     """An int64 tensor of symbolic sizes, in row-major order."""
 
     values: tuple[Index, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Iota:
     """0, 1, 2, ... as an int64 vector."""
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise:
     op: Op
 
 
-@dataclass(frozen=True)
+@record
 class Cast:
     keep_bits: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Reshape:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Transpose:
     order: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast:
     """Keeps the rank. Each dim of the operand is the result's or 1, if only at run time."""
 
 
-@dataclass(frozen=True)
+@record
 class Slice:
     axis: int
     start: Index
     step: int
 
 
-@dataclass(frozen=True)
+@record
 class Pad:
     """Surrounds the first operand with the second, a scalar. A negative amount crops."""
 
@@ -94,7 +94,7 @@ class Pad:
     before: Index
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """result[.., p, .., t] = x[.., p * stride + t * dilation, ..]: the taps are a new last axis."""
 
@@ -103,12 +103,12 @@ class Window:
     dilation: int
 
 
-@dataclass(frozen=True)
+@record
 class Concat:
     axis: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Overwrite:
     """A state's buffer, with the operand's rows in it from `start` on. It must be a result.
 
@@ -119,7 +119,7 @@ class Overwrite:
     start: Index
 
 
-@dataclass(frozen=True)
+@record
 class Reduce:
     """Drops `axes`."""
 
@@ -127,7 +127,7 @@ class Reduce:
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Scan:
     """Inclusive."""
 
@@ -136,7 +136,7 @@ class Scan:
     reverse: bool
 
 
-@dataclass(frozen=True)
+@record
 class Contract:
     """A two-operand einsum with numbers for letters. A summed label is in both operands.
 
@@ -149,7 +149,7 @@ class Contract:
     allows: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Gather:
     """data[i0, i1, ...] with one int64 operand of the result's shape for each axis of data.
 
@@ -157,7 +157,7 @@ class Gather:
     """
 
 
-@dataclass(frozen=True)
+@record
 class Scatter:
     """A copy of data with data[i0, i1, ...] = updates, from operands (data, updates, i0, ...).
 
@@ -167,7 +167,7 @@ class Scatter:
     combiner: Op | None
 
 
-@dataclass(frozen=True)
+@record
 class ArgSort:
     """The int64 positions that sort the last axis. Stable, and NaN is the largest value.
 
@@ -178,7 +178,7 @@ class ArgSort:
     keys: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Control:
     """A branch, a loop or the reading of sizes: see `tenfuse.ir.control`. It has no value."""
 
@@ -191,7 +191,7 @@ class Control:
         raise NotImplementedError(self)
 
 
-@dataclass(frozen=True)
+@record
 class Result:
     """One of the tensors that its operand, a `Control`, gives."""
 
@@ -221,7 +221,7 @@ Primitive = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Node:
     primitive: Primitive
     operands: tuple[Node, ...]
@@ -230,7 +230,7 @@ class Node:
     source: int | None
 
 
-@dataclass(frozen=True)
+@record
 class Graph:
     """`nodes` are in an order of evaluation, and `results` match the signature's outputs."""
 

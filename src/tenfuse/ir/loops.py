@@ -8,11 +8,12 @@ A kernel with a `WorkGroup` has no vectors: each of the group's threads runs its
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal
 
 from tenfuse.base.dtypes import ALIGNMENT, Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import (
     ONE,
     ZERO,
@@ -41,7 +42,7 @@ def lane(lanes: int) -> Var:
     return Var("lane", constant(lanes))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Local(Value):
     """A register: a vector if it has the lane variable."""
 
@@ -57,7 +58,7 @@ class Local(Value):
         return self.name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Across(Value):
     """An operation across the lanes of a vector. Only "reduce" gives a scalar."""
 
@@ -85,7 +86,7 @@ class Across(Value):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Shuffle(Value):
     """The operand's value in the thread `origin`, which wraps around within the warp.
 
@@ -107,7 +108,7 @@ class Shuffle(Value):
         return f"shuffle({text(self.operand)}, {self.origin})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Intrinsic(Value):
     """A function of the prelude that no operator stands for."""
 
@@ -126,7 +127,7 @@ class Intrinsic(Value):
         return f"{self.routine}({', '.join(map(text, self.operands))})"
 
 
-@dataclass(frozen=True)
+@record
 class Define:
     """Names an index for the rest of the enclosing body. It must lie in the variable's range."""
 
@@ -134,7 +135,7 @@ class Define:
     index: Index
 
 
-@dataclass(frozen=True)
+@record
 class Let:
     """Declares a local for the rest of the enclosing body."""
 
@@ -142,13 +143,13 @@ class Let:
     value: Value
 
 
-@dataclass(frozen=True)
+@record
 class Assign:
     local: Local
     value: Value
 
 
-@dataclass(frozen=True)
+@record
 class Store:
     """Writes where `place` would read. `stream` asks to bypass the caches."""
 
@@ -157,7 +158,7 @@ class Store:
     stream: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Pointer:
     """Names, as a buffer to read, `count` elements from `place` on: zeros if its guard fails."""
 
@@ -167,14 +168,14 @@ class Pointer:
     dtype: DType  # what their bytes are read as
 
 
-@dataclass(frozen=True)
+@record
 class Prefetch:
     """A hint. The place need not be in bounds."""
 
     place: Load
 
 
-@dataclass(frozen=True)
+@record
 class For:
     """Runs `var` through its range, in order unless the iterations are `independent`."""
 
@@ -183,14 +184,14 @@ class For:
     independent: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class If:
     test: Index
     then: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True)
+@record
 class Once:
     """Skipped if the thread's last tile in this launch had the same `key`, which is not negative.
 
@@ -201,7 +202,7 @@ class Once:
     body: Body
 
 
-@dataclass(frozen=True)
+@record
 class Phase:
     """The unit of liveness in a kernel: all the scratch that it touches is alive at once.
 
@@ -215,7 +216,7 @@ class Phase:
     overwrites: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class SortRow:
     """Fills `count` int64 from `order` on with the positions that sort as many from `keys` on.
 
@@ -231,7 +232,7 @@ class SortRow:
     first: Index | None = None
 
 
-@dataclass(frozen=True)
+@record
 class TransposeBlock:
     """Fills `rows` by `columns`, at most a vector's lanes each, from the transposed origin."""
 
@@ -243,7 +244,7 @@ class TransposeBlock:
     columns: Index
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     """Calls a C function that writes from `target` on. A place is passed as its address."""
 
@@ -252,7 +253,7 @@ class Call:
     operands: tuple[Load | Index, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Barrier:
     """The work-group's threads meet. It orders scratch, and with `buffers` the parameters too."""
 
@@ -266,14 +267,14 @@ Statement = (Define | Let | Assign | Store | Pointer | Prefetch | For | If | Onc
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     name: str
     dtype: DType
     written: bool
 
 
-@dataclass(frozen=True)
+@record
 class WorkGroup:
     """The threads that run one tile together on a GPU.
 
@@ -290,7 +291,7 @@ class WorkGroup:
         return Var("thread", constant(self.threads))
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Kernel:
     """`body` runs once for each value of `tile`, on any thread, with scratch of its own.
 
@@ -352,7 +353,7 @@ class Kernel:
         _verify_scopes(self.name, (*self.setup, For(self.tile, self.body)), given)
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """Binds a kernel's parameters, in order, to the program's buffers.
 
@@ -368,7 +369,7 @@ class Launch:
     scratch: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Loops:
     """A program. A buffer is an input, an output, a weight or one of the workspace's `blocks`."""
 

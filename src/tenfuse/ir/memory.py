@@ -6,12 +6,11 @@ for any sizes: each starts where the highest of those below it ends.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tenfuse.base.records import record
 from tenfuse.expr import Index
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """`size` is in bytes. Only blocks of one `space` may share."""
 
@@ -20,7 +19,7 @@ class Block:
     space: str = "main"
 
 
-@dataclass(frozen=True)
+@record
 class Slot:
     """One allocation, at whose start all `members` lie.
 
@@ -35,7 +34,7 @@ class Slot:
 Arrangement = tuple[Slot, ...]
 
 
-@dataclass(frozen=True)
+@record
 class MemoryPlan:
     """Each call uses the first of the lowest of these arrangements."""
 

@@ -10,19 +10,19 @@ those are the word's neighbors 4n to 4n + 3, as a dot product of bytes takes the
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tenfuse.base.dtypes import ALIGNMENT, Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Op
 from tenfuse.expr.value import Convert, Value, call, cast, const, from_index, load
 
 GROUP = 16
 
 
-@dataclass(frozen=True)
+@record
 class BlockFormat:
     """Without a type for `zeros`, each is half of the fields' range."""
 
@@ -73,7 +73,7 @@ class BlockFormat:
         return call(Op.MUL, call(Op.SUB, field, zero), of_block(0, self.scales))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class QuantizedMatrix:
     """`stored` has each column's fields in bytes, lowest first. The others have one for a block."""
 

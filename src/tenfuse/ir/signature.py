@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.base.state import StateLayout
 from tenfuse.expr import Index, Shape, Var
 
@@ -20,7 +20,7 @@ def expect(condition: bool, finding: str) -> None:
         raise BrokenIR(finding)
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """One of the user's operators. Elsewhere it goes by its position in `Signature.sources`."""
 
@@ -28,7 +28,7 @@ class Source:
     kind: str
 
 
-@dataclass(frozen=True)
+@record
 class Symbol:
     """A free size. `label` is the user's text; the variable's name is ours.
 
@@ -44,7 +44,7 @@ class Symbol:
     steps: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Port:
     """An input or output. Each dim of an input is a number or a symbol."""
 
@@ -53,7 +53,7 @@ class Port:
     shape: Shape
 
 
-@dataclass(frozen=True)
+@record
 class Check:
     """A call goes ahead only if `test` is 1. Checks run in order, before any kernel.
 
@@ -67,7 +67,7 @@ class Check:
     assumption: bool
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     """If it `draws` random numbers, its last input is the call's key, as `interface.h` has it.
 

@@ -10,10 +10,10 @@ given, are read with one flat index. No axis has the extent 1.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tenfuse.base.dtypes import Array, DType
-from tenfuse.base.records import cached_property, replace
+from tenfuse.base.records import cached_property, record, replace
 from tenfuse.expr import (
     ONE,
     ZERO,
@@ -32,12 +32,12 @@ from tenfuse.ir.graph import Quantized
 from tenfuse.ir.signature import Signature, expect
 
 
-@dataclass(frozen=True)
+@record
 class Map:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Reduce:
     """A contraction is the sum of a product: see `Stage.factors`."""
 
@@ -45,14 +45,14 @@ class Reduce:
     axes: tuple[Var, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Scan:
     combiner: Op
     axis: Var
     reverse: bool
 
 
-@dataclass(frozen=True)
+@record
 class Scatter:
     """After the body has filled the tensor, `update` goes to `place` at each point of `axes`."""
 
@@ -63,7 +63,7 @@ class Scatter:
     fills: bool = True  # False if the tensor holds the body's values already
 
 
-@dataclass(frozen=True)
+@record
 class Sort:
     """The positions that sort the body along the last axis, or its `keys` in that order.
 
@@ -76,7 +76,7 @@ class Sort:
     first: Index = ZERO
 
 
-@dataclass(frozen=True)
+@record
 class Join:
     """Computes nothing: `parts` have their homes in this tensor, and together they fill it."""
 
@@ -86,7 +86,7 @@ class Join:
 Kind = Map | Reduce | Scan | Scatter | Sort | Join
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Stage:
     """`source` is the user's operator that this is (part of); `views` vanished into its indices."""
 
@@ -182,7 +182,7 @@ class Stage:
         return f"{self.name}[{axes}] = {how}{self.body}"
 
 
-@dataclass(frozen=True)
+@record
 class Home:
     """Where a tensor's elements lie in a buffer, counted in elements."""
 
@@ -194,7 +194,7 @@ class Home:
         return self.offset + total(i * s for i, s in zip(index, self.strides, strict=True))
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Stages:
     """A program. Stages come after those that they read, and go by that position in fusion.
 

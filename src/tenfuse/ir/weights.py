@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Var, substitute
 from tenfuse.expr.value import Load, unconverted
 from tenfuse.ir.graph import Quantized
 from tenfuse.ir.stages import Stage, Stages, extent
 
 
-@dataclass(frozen=True)
+@record
 class Weight:
     """`load` reads at `offset` plus a multiple of each axis, whose extent is a number."""
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tenfuse.base.records import cached_property
+from tenfuse.base.records import cached_property, record
 from tenfuse.expr import Op, Var, walk
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, call
@@ -21,7 +21,7 @@ from tenfuse.kernel.region import Task
 _MOST_UNROLLED = 6
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Nest:
     """`prologue` runs over `axes` and `inner`, and feeds `anchor`. `epilogue` runs over `axes`."""
 

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tenfuse.base.records import record
 
 
 class Refusal:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class RunsAlone(Refusal):
     def __str__(self) -> str:
         return "a scatter, a sort and a concatenation in place each run alone"
 
 
-@dataclass(frozen=True)
+@record
 class UnboundedRegion(Refusal):
     def __str__(self) -> str:
         return "they share no axis, so a tile of one would need the whole of the other"
 
 
-@dataclass(frozen=True)
+@record
 class ScratchTooLarge(Refusal):
     needed: int
     limit: int
@@ -30,7 +30,7 @@ class ScratchTooLarge(Refusal):
         return f"the smallest tile needs {self.needed:,} bytes of scratch, over {self.limit:,}"
 
 
-@dataclass(frozen=True)
+@record
 class TooFewTiles(Refusal):
     tiles: int
     threads: int
@@ -39,7 +39,7 @@ class TooFewTiles(Refusal):
         return f"only {self.tiles} tile(s) would remain for {self.threads} threads"
 
 
-@dataclass(frozen=True)
+@record
 class TooManyStages(Refusal):
     limit: int
 
@@ -47,7 +47,7 @@ class TooManyStages(Refusal):
         return f"a kernel holds at most {self.limit} stages"
 
 
-@dataclass(frozen=True)
+@record
 class NoWayToMultiply(Refusal):
     def __str__(self) -> str:
         return "the loops that they share do not suit the layout of a quantized matrix"

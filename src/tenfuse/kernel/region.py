@@ -9,11 +9,10 @@ address. A task's tensor and a weight have one index for each axis, as their lay
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.base.dtypes import DType
-from tenfuse.base.records import cached_property, replace
+from tenfuse.base.records import cached_property, record, replace
 from tenfuse.expr import ONE, ZERO, Index, Var, as_index, product, total
 from tenfuse.expr.node import Node
 from tenfuse.expr.value import InRange, Load, Value, load
@@ -35,7 +34,7 @@ from tenfuse.kernel.match_axes import Axis, Chain, Matching
 Runs = tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Task:
     """A stage. It is written to `place` if it has one. A reduction starts from `initial`.
 
@@ -67,7 +66,7 @@ class Task:
         return factors_of(self.kind, self.body)
 
 
-@dataclass(frozen=True)
+@record
 class WeightView:
     """Where a weight lies in its constant."""
 
@@ -86,7 +85,7 @@ class WeightView:
         return position
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Region:
     """`shared` axes can be tiled. `whole` ones cannot even be taken block by block."""
 

@@ -11,11 +11,11 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.ir.loops import Kernel
 from tenfuse.ir.stages import Join, Stage, Stages, extent
@@ -43,7 +43,7 @@ Choice = Any  # a back end's own record of how a group runs
 Kernels = list[tuple[Kernel, list[Packing]]]
 
 
-@dataclass(frozen=True)
+@record
 class Estimate:
     seconds: float
     scratch_bytes: int
@@ -51,7 +51,7 @@ class Estimate:
     tiles: int
 
 
-@dataclass(frozen=True)
+@record
 class Wiring:
     """A group as its structure, in `key`, and the program's buffers that it is bound to."""
 

@@ -18,11 +18,10 @@ is NaN exactly where sum(e) is, for such exponentials e.
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass
 
 import numpy as np
 
-from tenfuse.base.records import replace
+from tenfuse.base.records import record, replace
 from tenfuse.expr import ONE, Index, Op, Var, less
 from tenfuse.expr.operators import identity
 from tenfuse.expr.value import Apply, Const, Load, Value, call, const, where
@@ -31,7 +30,7 @@ from tenfuse.kernel.hidden_blocks import needed_bounds, probe
 from tenfuse.kernel.region import Region, Task
 
 
-@dataclass(frozen=True)
+@record
 class Shift:
     """Exponentials of `scale` times the distance from the running value of `maximum`."""
 
@@ -43,7 +42,7 @@ class Shift:
         return call(Op.EXP, call(Op.MUL, distance, self.scale) if self.scale else distance)
 
 
-@dataclass(frozen=True)
+@record
 class Running:
     """What `value` holds after some blocks: their terms under `combiner`, perhaps with a shift."""
 
@@ -53,7 +52,7 @@ class Running:
     cleaned: bool  # as in `_Term`
 
 
-@dataclass(frozen=True)
+@record
 class Sections:
     """The tasks before, in and after the loop over blocks of `axis`."""
 
@@ -68,7 +67,7 @@ class Sections:
     probe: tuple[Task, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class _Term:
     """`value` is what a block computes, in the place of a value that it cannot know yet.
 

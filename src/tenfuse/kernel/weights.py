@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Var, constant
 from tenfuse.ir.stages import flatten
 from tenfuse.ir.weights import strided
@@ -22,7 +22,7 @@ from tenfuse.kernel.region import Runs
 from tenfuse.runtime.artifact import aligned_empty
 
 
-@dataclass(frozen=True)
+@record
 class Packing:
     """The weight of the group's stage number `stage`, as [*outer, panel, *inner, lane in panel].
 

@@ -8,13 +8,13 @@ the integer operand of a contraction. Each output is a copy, which `place_result
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import assert_never
 
 import numpy as np
 
 from tenfuse import expr
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Shape, Var
 from tenfuse.expr import value as v
 from tenfuse.expr.operators import identity
@@ -29,7 +29,7 @@ _SHORT_FORMULA = 40
 _MOST_HEIGHT, _MOST_PARTS = 48, 16
 
 
-@dataclass(frozen=True)
+@record
 class _Element:
     """A tensor's element at `index`, which has a variable for each dim that is not 1."""
 

@@ -9,10 +9,11 @@ any memory mode but "pack".
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse import expr
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Var
 from tenfuse.expr.index import Positive
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, const
@@ -22,7 +23,7 @@ from tenfuse.ir.stages import Home, Join, Map, Stage, Stages, extent
 _MOST_CHOICES = 8
 
 
-@dataclass(frozen=True)
+@record
 class _Slice:
     start: Index
     length: Index

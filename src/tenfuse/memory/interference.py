@@ -8,12 +8,12 @@ A node is one block, or a chain of blocks of which each is written over the one 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tenfuse.base.records import record
 from tenfuse.memory.liveness import Liveness, mask, members
 
 
-@dataclass(frozen=True)
+@record
 class Interference:
     """For each node: its blocks, its neighbors, and the steps [first, end) that cover its life."""
 

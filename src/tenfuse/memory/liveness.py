@@ -9,11 +9,12 @@ of a loop is alive for the whole of it. Sets of blocks are held as the bits of a
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import assert_never
 
+from tenfuse.base.records import record
 
-@dataclass(frozen=True)
+
+@record
 class Step:
     """Touches all of `uses` and `defines` at once. What `defines` held before is dead.
 
@@ -25,14 +26,14 @@ class Step:
     overwrites: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Loop:
     """Runs any number of times, zero included."""
 
     body: Steps
 
 
-@dataclass(frozen=True)
+@record
 class Branch:
     """Runs exactly one of its arms."""
 
@@ -42,7 +43,7 @@ class Branch:
 Steps = Sequence[Step | Loop | Branch]
 
 
-@dataclass(frozen=True)
+@record
 class Liveness:
     """Blocks go by their position in `names`, which lists them in the order of their first write.
 

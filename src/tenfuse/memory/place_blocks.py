@@ -9,16 +9,17 @@ plans without it are tried too while the live-bytes bound is not met.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
+from tenfuse.base.records import record
 from tenfuse.memory.interference import Interference, chains_in_place, interference
 from tenfuse.memory.liveness import Liveness
 from tenfuse.memory.packing.problem import Buffer, plan_height
 from tenfuse.memory.packing.quick import quick_plans
 
 
-@dataclass(frozen=True)
+@record
 class Placement:
     """`offsets` and `sizes` are those of the graph's nodes."""
 
@@ -28,7 +29,7 @@ class Placement:
     height: int
 
 
-@dataclass(frozen=True)
+@record
 class Placer:
     """Holds what does not depend on sizes, so that one problem can be solved at many shapes."""
 

@@ -12,12 +12,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array
 from tenfuse.base.errors import InputError, ModelError
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Op, as_index
 from tenfuse.expr.operators import COMPARISONS
 from tenfuse.ir import graph as g
@@ -34,7 +35,7 @@ MAX_MULTIPLICATIONS = 1 << 32
 _CHEAP = COMPARISONS | {Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN, Op.SELECT}
 
 
-@dataclass(frozen=True)
+@record
 class _Computable:
     """`held` is the shape without its repeats, and `stored` the size of the largest constant."""
 

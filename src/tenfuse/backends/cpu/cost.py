@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tenfuse.backends.cpu.count_tiles import count_tiles
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.vector_nest import nest_cycles
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load
@@ -41,7 +41,7 @@ _SKIPPING = 2
 _SECOND_LEVEL, _NEIGHBOR, _THIRD_LEVEL, _MAIN_MEMORY = 40, 16, 11, 5
 
 
-@dataclass(frozen=True)
+@record
 class Machine:
     """`constant_bytes` are those of the whole program, which decide where its weights wait."""
 

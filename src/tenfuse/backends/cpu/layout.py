@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.kernel.region import Task
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """If `padded`, the last stored axis is a whole number of vectors.
 

@@ -10,12 +10,12 @@ are folded, which would turn the weights into floats.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Op
 from tenfuse.ir import graph as g
 from tenfuse.ir.evaluate import compact, evaluate_node
@@ -27,7 +27,7 @@ _DEPTHS = range(16, 1 << 16, 4)
 _TAME = 2.0**40
 
 
-@dataclass(frozen=True)
+@record
 class _Quantized:
     """A tensor that is `views`, in order, of (stored - zero) * scale."""
 

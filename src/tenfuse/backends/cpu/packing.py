@@ -8,7 +8,7 @@ A routine lays out each matrix itself, as bytes that only it reads.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ import numpy as np
 from tenfuse.backends.cpu.microkernels.microkernel import Routine
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.kernel.region import WeightView
 from tenfuse.kernel.weights import Packing
 from tenfuse.runtime.artifact import aligned_empty
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class RoutinePacking(Packing):
     """The first `batch` axes number the matrices, and those after `lane` are the depth."""
 
@@ -57,7 +58,7 @@ class RoutinePacking(Packing):
         return packed.reshape(-1)
 
 
-@dataclass(frozen=True)
+@record
 class AsItIs(Packing):
     """A quantized matrix, which has one layout for all its readers."""
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.microkernel import round_up
 from tenfuse.backends.cpu.split_stream import MOST_PARTS, Split
 from tenfuse.backends.cpu.vector_nest import VectorNest
-from tenfuse.base.records import cached_property
+from tenfuse.base.records import cached_property, record
 from tenfuse.expr import ONE, Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load
@@ -31,7 +31,7 @@ _SMALL_TILE = 4
 OWN_ROWS = 48
 
 
-@dataclass(frozen=True)
+@record
 class Cut:
     """An axis in near-equal pieces of at most `capacity`, each from a multiple of `granule` on."""
 
@@ -39,7 +39,7 @@ class Cut:
     granule: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Plan:
     """`loop` runs once for each block of `streamed`, between `before` and `after`.
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tenfuse.backends.cpu.cost import Machine, cost, shortage
 from tenfuse.backends.cpu.plan import Plan
@@ -19,6 +18,7 @@ from tenfuse.backends.cpu.split_stream import is_worth_splitting, split_stream
 from tenfuse.backends.cpu.tiling import LEAST_BLOCK, choose_tiles, scratch_bytes
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.backends.cpu.vectorize import NoMicrokernel, Vectorizer
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.ir.stages import extent
 from tenfuse.kernel.nests import Nest, form_nests
@@ -33,7 +33,7 @@ _MANY_TILES = 16
 _IDLE_RISK = 0.02
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     target: Cpu
     machine: Machine
@@ -41,7 +41,7 @@ class Setting:
     scratch_limit: int
 
 
-@dataclass(frozen=True)
+@record
 class Choice:
     plan: Plan
     scratch_bytes: int

@@ -6,17 +6,17 @@ void k0_exp(arguments, begin, end, thread) { for (tile = begin; tile < end; tile
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tenfuse.backends.cpu.vector_printer import VectorPrinter
 from tenfuse.base.dtypes import ALIGNMENT, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Op, Var, round_up, walk
 from tenfuse.expr.value import Load
 from tenfuse.host.tasks import start_task, task_functions
 from tenfuse.ir import loops as ir
 
 
-@dataclass(frozen=True)
+@record
 class KernelCode:
     """`sorted_types` need a sort function, and `zero_bytes` of zeros must be there to read."""
 

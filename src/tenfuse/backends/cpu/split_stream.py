@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse import expr
 from tenfuse.backends.cpu.layout import Layout
 from tenfuse.backends.cpu.microkernels.multiply_add import MultiplyAdd
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, Index, Op, Var
 from tenfuse.expr.value import Load, Value, call, const
 from tenfuse.ir.stages import Map, Reduce, extent, flatten, indices
@@ -27,7 +28,7 @@ _SHORTEST, _LONGEST = 32, 256
 _WANTED_PIECES, MOST_PARTS = 48, 32
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     """A tile runs the part `own`, then `spill`. `merge` runs over `part`, of the same extent."""
 

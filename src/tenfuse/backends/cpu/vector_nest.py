@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.microkernels.microkernel import Microkernel, Routine
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.value import Value
 from tenfuse.ir.stages import Reduce, extent
 from tenfuse.kernel.nests import Nest
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class VectorNest(Nest):
     """`lane` is the axis on the vector lanes.
 

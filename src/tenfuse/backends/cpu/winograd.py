@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product as pairs
 
 import numpy as np
@@ -20,6 +20,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from tenfuse import expr
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Op, Var, substitute
 from tenfuse.expr.value import Load, Value, axis, call, const, guarded, load, where
 from tenfuse.ir.stages import Map, Reduce, Stage, Stages, extent, flatten, indices
@@ -37,7 +38,7 @@ _RESULT, _PASSING = 2.5, 8
 _WORTHWHILE = 1.25
 
 
-@dataclass(frozen=True)
+@record
 class _Convolution:
     """`pixel` reads the input at `places`, each of which is a position plus a tap."""
 

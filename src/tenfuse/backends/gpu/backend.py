@@ -8,13 +8,14 @@ It has no Winograd pass: the transforms would be launches of their own, for an u
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse.backends.backend import Backend
 from tenfuse.backends.gpu.derive_barriers import derive_barriers
 from tenfuse.backends.gpu.generate_gpu import generate_gpu
 from tenfuse.backends.gpu.scheduler import GpuScheduler
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.host.artifacts import Code, Start, make_artifact
 from tenfuse.ir.flow import Linked
@@ -43,7 +44,7 @@ class GpuBackend(Backend):
         return GpuExecutable(artifact, resources)
 
 
-@dataclass(frozen=True)
+@record
 class _Writer:
     gpu: Gpu
 

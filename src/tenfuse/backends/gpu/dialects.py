@@ -8,10 +8,11 @@ Every argument is one 64-bit word: some numbers, then an address for each buffer
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+from tenfuse.base.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Buffer:
     """A pointer to `element`. If `apart`, no other buffer or thread changes what a thread reads."""
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.node import remembered
 from tenfuse.expr.value import Load, Value
@@ -25,7 +25,7 @@ _GENERIC_SIZE = 1000
 _FEWEST_REUSED = 8
 
 
-@dataclass(frozen=True)
+@record
 class Side:
     """A factor of a contraction, and the axes of the result that only it has."""
 
@@ -34,7 +34,7 @@ class Side:
     dense_in_depth: bool
 
 
-@dataclass(frozen=True)
+@record
 class Orientation:
     """`inner` are the axes that are reduced, scanned or taken in order, and `outer` the others.
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from tenfuse.backends.gpu.orient import Orientation
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.value import Load
 from tenfuse.ir.stages import Reduce, Scan
@@ -28,7 +28,7 @@ _CLUSTER = 16
 STAGING_PAD = 4
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """A tensor in scratch, row-major over the tile's part of `axes`, with `pad` more in a row."""
 
@@ -40,7 +40,7 @@ class Layout:
         return [length(x) + self.pad * (x is self.axes[-1]) for x in self.axes]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Draft:
     """`loop` runs once for each block of `streamed`, between `before` and `after`."""
 
@@ -61,7 +61,7 @@ class Draft:
         return load.buffer not in self.layouts and load.buffer not in self.region.weights
 
 
-@dataclass(frozen=True)
+@record
 class Teams:
     """Each point of `outer` has a team of `size` threads, which take `items` of `inner` at a time.
 
@@ -87,7 +87,7 @@ class Teams:
         return min(self.size, self.warp if self.shuffles else _CLUSTER)
 
 
-@dataclass(frozen=True)
+@record
 class Blocks:
     """A matrix product, `depth` terms at a time. Each pair is for the rows and for the columns."""
 
@@ -100,7 +100,7 @@ class Blocks:
         return self.threads[0] * self.registers[0], self.threads[1] * self.registers[1]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Plan:
     """`cuts` has the length of a tile along each shared axis, and of a block along the streamed."""
 

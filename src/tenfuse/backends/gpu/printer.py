@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeGuard
 
 from tenfuse.backends.gpu.dialects import Buffer, Opening
 from tenfuse.backends.gpu.vectorize import Assumption, Vector, Vectorizer
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, Op, Var, less, walk
 from tenfuse.expr.value import Apply, Const, Convert, InRange, Load, Value
 from tenfuse.ir import loops as ir
@@ -32,7 +32,7 @@ _BUILT_IN = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Variant:
     """One way to run a kernel. It takes the common words, then `symbols`, then the buffers.
 

@@ -8,7 +8,7 @@ never refused: its scratch then lies in global memory, as does any that a call m
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse.backends.gpu.cost import cost
 from tenfuse.backends.gpu.drafts import drafts
@@ -16,6 +16,7 @@ from tenfuse.backends.gpu.emit.kernel import emit_kernel
 from tenfuse.backends.gpu.plan import Plan
 from tenfuse.backends.gpu.tiling import tilings
 from tenfuse.base.options import Options
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.ir.loops import WorkGroup
 from tenfuse.ir.stages import Scatter, Stages, extent
@@ -32,13 +33,13 @@ MOST_BUFFERS = 96
 _SLICES_PER_UNIT = 4
 
 
-@dataclass(frozen=True)
+@record
 class TooManyBuffers(Refusal):
     def __str__(self) -> str:
         return f"a kernel takes at most {MOST_BUFFERS} buffers"
 
 
-@dataclass(frozen=True)
+@record
 class _Choice:
     plan: Plan
     scratch_bytes: int

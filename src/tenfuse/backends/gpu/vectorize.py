@@ -10,10 +10,10 @@ is at the typical sizes, and noted for the host to test.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Var, less, product, total
 from tenfuse.expr.index import Atom, Positive
 from tenfuse.expr.node import Text
@@ -22,7 +22,7 @@ from tenfuse.expr.value import Load, Value
 VECTOR_BYTES = 16
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Vector(Value):
     """`lanes` elements from `first` on, all under its guard."""
 

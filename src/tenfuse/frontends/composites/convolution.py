@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfuse import expr
 from tenfuse.base.dtypes import Scalar
 from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Size, as_index
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
@@ -21,7 +22,7 @@ from tenfuse.frontends.composites.normalization import per_channel, split_axis
 from tenfuse.frontends.primitives import cast, concat, contract
 
 
-@dataclass(frozen=True)
+@record
 class Slide:
     """How a window moves along one spatial axis, which is padded `before` and `after`."""
 
@@ -115,7 +116,7 @@ def convolve_transposed(
     return cast(_biased(total, bias), x.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class _Phases:
     """`count` neighboring phases from `first` on, which read the input alike."""
 

@@ -9,8 +9,8 @@ product with its weights instead, since that may be a quantized one.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from tenfuse.base.records import record
 from tenfuse.expr import Op
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Tensor
@@ -29,7 +29,7 @@ def tanh(x: Tensor) -> Tensor:
     return elementwise(Op.TANH, x)
 
 
-@dataclass(frozen=True)
+@record
 class PlainCell:
     weights: Tensor
     activation: Activation = tanh
@@ -38,7 +38,7 @@ class PlainCell:
         return (self.activation(gates + times(state[0], self.weights)),)
 
 
-@dataclass(frozen=True)
+@record
 class GRUCell:
     """The gates are update, reset and new. `new_bias` is the state's bias for the last."""
 
@@ -60,7 +60,7 @@ class GRUCell:
         return ((1.0 - update) * self.candidate(new) + update * hidden,)
 
 
-@dataclass(frozen=True)
+@record
 class LSTMCell:
     """The gates are input, output, forget and cell. `coupled` forgets what the input replaces."""
 

@@ -9,7 +9,6 @@ Source coordinates are worked out in integers, so that a tie between two pixels 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from tenfuse import expr
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Size, as_index
 from tenfuse.frontends import known, views
 from tenfuse.frontends.builder import Tensor
@@ -36,7 +36,7 @@ ALIGNMENTS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Filter:
     mode: str = "nearest"
     rounding: str = "floor"
@@ -46,7 +46,7 @@ class Filter:
     exclude_outside: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Stretch:
     """`axis` becomes `length` long. Without a `scale`, the ratio of the lengths is the scale."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from tenfuse import expr
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Op
 from tenfuse.frontends import control, views
 from tenfuse.frontends.builder import Tensor
@@ -40,7 +40,7 @@ class Test(IntEnum):
     LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(7)
 
 
-@dataclass(frozen=True)
+@record
 class Forest:
     """A root or a child is the position of a node, or `~n` for leaf number n.
 

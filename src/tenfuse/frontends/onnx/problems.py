@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.frontends.known import NeedsShapes, NeedsValues
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """`nodes` names the operators that have it, and is empty for a problem of an input.
 

@@ -19,7 +19,6 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -27,6 +26,7 @@ import onnx
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.onnx import operators
 from tenfuse.frontends.onnx.values import NEEDS_LENGTH, Appended, OpenList
@@ -34,7 +34,7 @@ from tenfuse.frontends.onnx.values import NEEDS_LENGTH, Appended, OpenList
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     """What a node says besides its inputs and attributes. `opset` is that of its own domain."""
 
@@ -51,7 +51,7 @@ class Call:
         return output < len(self.wanted) and self.wanted[output]
 
 
-@dataclass(frozen=True)
+@record
 class Definition:
     since: int
     function: Callable[..., Any]

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 from typing import Any
 
 import onnx
 
 from tenfuse.base.errors import ModelError, UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.frontends import known
 from tenfuse.frontends.builder import Builder, Tensor
 from tenfuse.frontends.limits import MAX_NESTING, MAX_NODES
@@ -49,7 +50,7 @@ class _Blocked(Exception):
     """The cause is already recorded."""
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """`attributes` are those of the function being expanded.
 
@@ -63,7 +64,7 @@ class Scope:
     depth: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class _Subgraph:
     translator: Translator
     scope: Scope

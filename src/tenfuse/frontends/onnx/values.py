@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 import onnx
 
+from tenfuse.base.records import record
 from tenfuse.expr import Index
 from tenfuse.frontends.builder import Tensor
 
 
-@dataclass(frozen=True)
+@record
 class TensorList:
     """An ONNX sequence. `item` reads at a position that is no number, if there is a cheap way."""
 
@@ -20,7 +20,7 @@ class TensorList:
     item: Callable[[Index], Tensor] | None = None
 
 
-@dataclass(frozen=True)
+@record
 class OpenList:
     """A sequence whose length is no number yet. `joined` takes an axis, and whether it is new."""
 
@@ -29,14 +29,14 @@ class OpenList:
     joined: Callable[[int, bool], Tensor]
 
 
-@dataclass(frozen=True)
+@record
 class Appended:
     """A sequence that a compiled loop carries. Its body sees only what it has added itself."""
 
     items: tuple[Tensor, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Nothing:
     """An empty optional. One that holds a value is just that value."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import Error
+from tenfuse.base.records import record
 from tenfuse.frontends.builder import Builder
 from tenfuse.frontends.torch.sizes import free_dim, numbers_in
 from tenfuse.frontends.torch.tensors import dtype_of, example, memory_order
@@ -27,7 +27,7 @@ from tenfuse.frontends.torch.translate import NO_OPERAND, Translator, is_number,
 _BOOKKEEPING = ("aten._assert", "aten.sym_", "aten._local_scalar_dense", "aten.lift_fresh")
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Segment:
     """Called with `inputs` and then the values of `symbols`, it yields `outputs`."""
 

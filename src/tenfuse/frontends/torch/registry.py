@@ -11,13 +11,13 @@ It raises `UnsupportedError` for arguments that it cannot take.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
 from tenfuse.base.dtypes import DType
 from tenfuse.base.errors import UnsupportedError
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Shape
 from tenfuse.frontends import views
 from tenfuse.frontends.builder import Builder, Tensor
@@ -45,7 +45,7 @@ def implements(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     """`dtype` and `shape` are those of the first result."""
 

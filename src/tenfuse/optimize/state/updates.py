@@ -14,13 +14,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tenfuse import expr
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Shape, Var
 from tenfuse.ir import graph as g
 from tenfuse.ir.control import Branch
 from tenfuse.optimize.state.editing import input_node, readers, rows_of, with_dim
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Path:
     """How the result at `position` of a graph comes of `past`, which is None if nothing reads it.
 
@@ -67,7 +68,7 @@ class Window(NamedTuple):
     end: Index
 
 
-@dataclass(frozen=True)
+@record
 class _Written:
     """`joined` is the concatenation, and `old` are the reads of the rows that it overwrites."""
 
@@ -86,7 +87,7 @@ class Edits:
     results: dict[tuple[int, int], g.Node] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@record
 class Update:
     """One in place. `held` are the input's dims."""
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tenfuse import expr
 from tenfuse.backends.cpu.emit.spans import Span
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Var, constant
 from tenfuse.expr.value import Load
 from tenfuse.ir.loops import Body, For, If, Local, lane
@@ -22,7 +22,7 @@ from tenfuse.kernel.weights import Packing
 Binding = Mapping[Var, Index]
 
 
-@dataclass(frozen=True)
+@record
 class Column:
     """One vector along the lane axis. Its first lane is always `live`."""
 

@@ -6,7 +6,6 @@ tile 5 of 4 x 3   ->   a0_piece = 1, a1_piece = 2;  then a phase for each nest
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tenfuse import expr
 from tenfuse.backends.cpu.count_tiles import count_tiles
@@ -17,6 +16,7 @@ from tenfuse.backends.cpu.emit.spans import piece, piece_count
 from tenfuse.backends.cpu.plan import Plan
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Size, Var, as_index
 from tenfuse.expr.value import Load, Lookup, Value, from_index
 from tenfuse.ir.loops import (
@@ -39,7 +39,7 @@ from tenfuse.kernel.parameters import overwritten, parameters
 from tenfuse.kernel.weights import Packing
 
 
-@dataclass(frozen=True)
+@record
 class Variant:
     """A plan for the sizes that pass `test`, and pass that of no variant before it."""
 

@@ -13,18 +13,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from tenfuse import expr
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame, when
 from tenfuse.backends.cpu.emit.point import Point, stores_last
 from tenfuse.backends.cpu.emit.prefetch import LINE_BYTES
+from tenfuse.backends.cpu.emit.shared_tile import DEEP, ROW, call_tile
 from tenfuse.backends.cpu.emit.spans import Span, piece, piece_count
 from tenfuse.backends.cpu.microkernels.microkernel import Step
 from tenfuse.backends.cpu.plan import tile_buffer
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, at_most, constant, rewrite, substitute, walk
 from tenfuse.expr.index import Atom, Positive
 from tenfuse.expr.value import Load, Value, call, load, unconverted
@@ -49,7 +50,7 @@ _MANY = 96
 _BUSY_ACCUMULATORS = 6
 
 
-@dataclass(frozen=True)
+@record
 class _Panel:
     """`resumed` and `last` test where this block of depth lies among them."""
 
@@ -93,6 +94,8 @@ class RegisterTiles:
         frame, size, left = self.frame, self.nest.rows, self.rows.remainder(self.nest.rows)
         blocks = expr.ceil_divide(self.rows.length, size)
         setup, ahead = self._prefetcher(panel, blocks)
+        depth = math.prod(frame.plan.lengths[x] for x in self.nest.inner)
+        shares_all = depth >= DEEP or len(panel.columns) < self.nest.vectors
 
         def block(number: Index) -> Body:
             first, defines, height = number * size, [], constant(size)
@@ -122,7 +125,10 @@ class RegisterTiles:
             def repeated(count: int, number: Index) -> Body:
                 return tile(number * count, count)()
 
-            body = when(expr.less(size - 1, height), tile(ZERO, size), tails)
+            shared = partial(self._shared, panel, first, height, partial(ahead, number))
+            body = (shares_all and shared()) or when(
+                expr.less(size - 1, height), tile(ZERO, size), lambda: shared() or tails()
+            )
             if self.buffered:
                 body += when(
                     panel.last,
@@ -131,6 +137,18 @@ class RegisterTiles:
             return (*defines, *body)
 
         return setup + frame.loop("rows", blocks, block)
+
+    def _shared(
+        self, panel: _Panel, first: Index, height: Index, ahead: Callable[[Binding], Body]
+    ) -> Body:
+        frame, nest, anchor = self.frame, self.nest, self.anchor
+        at, results = self._with_row(panel.at, first + ROW.index), list[Value]()
+        if self.buffered:
+            results += (self._saved(first, ROW.index, n) for n in range(len(panel.columns)))
+        elif not nest.epilogue and bool(anchor.place) != (anchor.name in frame.plan.layouts):
+            place = anchor.place or anchor.own
+            results += (Point(frame, nest, at, x).memory(place) for x in panel.columns)
+        return call_tile(frame, nest, at, panel.columns, results, (height, panel.resumed), ahead)
 
     def _tail_rows(self, vectors: int) -> list[int]:
         """The tiles for rows that whole ones leave: the powers of two that can occur, falling.

@@ -5,16 +5,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse import expr
 from tenfuse.backends.cpu.plan import Cut
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Var, constant
 from tenfuse.ir.loops import Body, Define
 from tenfuse.ir.stages import extent
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """`length` positions from `start` on, of `total`. Only the last is no multiple of `granule`."""
 

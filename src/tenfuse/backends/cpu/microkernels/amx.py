@@ -7,13 +7,12 @@ The cost is that of hand-written trials: a fifth of float32's, and half of that 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.backends.cpu.microkernels.matrix_unit import MatrixUnit, forms
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
+from tenfuse.base.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Amx(MatrixUnit):
     row_granule = strip_columns = 16
 

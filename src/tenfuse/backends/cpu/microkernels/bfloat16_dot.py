@@ -7,14 +7,13 @@ From Zen 4 on that is twice the rate of float32, so more than one term would not
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.backends.cpu.cycles import PRODUCT
 from tenfuse.backends.cpu.microkernels.matrix_unit import MatrixUnit, forms
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, panel_vectors
+from tenfuse.base.records import record
 
 
-@dataclass(frozen=True)
+@record
 class BFloat16Dot(MatrixUnit):
     @property
     def feature(self) -> str:

@@ -8,18 +8,17 @@ saturates, unless the weights lie from -64 to 64 and none can. See `prelude/byte
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.backends.cpu.cycles import SIMPLE
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Placement, Step, panel_vectors
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr.value import Value
 from tenfuse.ir.loops import Intrinsic
 
 _SMALL = "dot_u8_small"
 
 
-@dataclass(frozen=True)
+@record
 class ByteDot(Step):
     function: str
 

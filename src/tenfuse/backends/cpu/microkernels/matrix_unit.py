@@ -9,7 +9,6 @@ several terms are first scaled by a power of two, since these units take subnorm
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +21,7 @@ from tenfuse.backends.cpu.microkernels.microkernel import (
     round_up,
 )
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 
 # With less, preparing the rows costs more than the unit saves.
 LEAST_SIDE = 16
@@ -29,7 +29,7 @@ LEAST_SIDE = 16
 _WIDEST = 2.0**40
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     """The types that the unit takes, and the number of terms of each side."""
 
@@ -44,7 +44,7 @@ class Form:
         return self.row_terms + self.weight_terms - 1
 
 
-@dataclass(frozen=True)
+@record
 class MatrixUnit(Routine):
     """A record and a panel have their terms in turn, each filled up with zeros to whole lines.
 

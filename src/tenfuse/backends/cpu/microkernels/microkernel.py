@@ -14,8 +14,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, ClassVar
 
@@ -24,6 +23,7 @@ import numpy as np
 from tenfuse.backends.cpu.winograd import TRANSFORMED
 from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.options import loosest
+from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.value import Convert, Load, Value, unconverted
 from tenfuse.ir.graph import Quantized
@@ -36,7 +36,7 @@ _HALVES = DType.BFLOAT16, DType.FLOAT16
 _MANY_PANELS = 16
 
 
-@dataclass(frozen=True)
+@record
 class Operands:
     """A contraction, before its loops are chosen."""
 
@@ -125,7 +125,7 @@ class Operands:
         return self.program.iterations(self.stage) // max(self.weight.size, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Placement:
     """How the factors lie, once the lanes are chosen."""
 
@@ -135,7 +135,7 @@ class Placement:
     copies: bool  # there is room in scratch to copy operands
 
 
-@dataclass(frozen=True)
+@record
 class Microkernel(ABC):
     cpu: Cpu
 
@@ -226,13 +226,17 @@ class Routine(Microkernel):
         return {}
 
     def unit(self, vectors: int) -> tuple[str, str]:
-        """The name that its functions start with, and their C."""
-        numbers = {"TF_VECTORS": vectors, **self.parameters}
-        name = "_".join(["tf", self.headers[-1].removesuffix(".h"), *map(str, numbers.values())])
-        lines = [f"#define {macro} {value}" for macro, value in numbers.items()]
-        headers = (files(__package__).joinpath(x) for x in ("routine.h", *self.headers))
-        lines += [x.read_text(encoding="utf-8").replace("$", name) for x in headers]
-        return name, "\n".join(lines)
+        return unit(self.headers, TF_VECTORS=vectors, **self.parameters)
+
+
+@cache
+def unit(headers: tuple[str, ...], **numbers: int) -> tuple[str, str]:
+    """The name that a routine's functions start with, and their C."""
+    name = "_".join(["tf", headers[-1].removesuffix(".h"), *map(str, numbers.values())])
+    lines = [f"#define {macro} {value}" for macro, value in numbers.items()]
+    paths = (files(__package__).joinpath(x) for x in ("routine.h", *headers))
+    lines += [x.read_text(encoding="utf-8").replace("$", name) for x in paths]
+    return name, "\n".join(lines)
 
 
 def permission(stage: Stage, precision: str | None) -> str | None:

@@ -7,13 +7,12 @@ Each does four or eight times the multiplications of a float32 one. The cost cou
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.backends.cpu.microkernels.matrix_unit import MatrixUnit, forms
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
+from tenfuse.base.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Mmla(MatrixUnit):
     group_bytes, row_granule = 8, 2
 

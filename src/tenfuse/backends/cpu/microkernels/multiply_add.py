@@ -8,16 +8,15 @@ widen in registers.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfuse.backends.cpu.cycles import registers
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Placement, Step, panel_vectors
 from tenfuse.base.dtypes import DType
+from tenfuse.base.records import record
 from tenfuse.expr import Op
 from tenfuse.expr.value import Value, call
 
 
-@dataclass(frozen=True)
+@record
 class MultiplyAdd(Step):
     dtype: DType
 

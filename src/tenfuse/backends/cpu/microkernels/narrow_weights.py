@@ -8,7 +8,6 @@ A few rows widen each weight in a register. More share a piece of the panel, wid
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.backends.cpu.cycles import PRODUCT
@@ -22,12 +21,13 @@ from tenfuse.backends.cpu.microkernels.microkernel import (
     type_number,
 )
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 
 # A smaller matrix stays in the cache anyway.
 LEAST_WEIGHTS = 1 << 14
 
 
-@dataclass(frozen=True)
+@record
 class NarrowWeights(Routine):
     stored: DType
     preparing_cycles = 1.0

@@ -13,7 +13,6 @@ A row that one element dominates, or that has no usable size, is summed plainly.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from tenfuse.backends.cpu.microkernels.microkernel import (
     type_number,
 )
 from tenfuse.base.dtypes import Array, DType
+from tenfuse.base.records import record
 
 # With less than these, preparing the rows costs about what the pairs save.
 LEAST_DEPTH, LEAST_WIDTH, LEAST_ROWS = 192, 128, 24
@@ -37,7 +37,7 @@ _TINY = 2.0**-10
 _MOST_TINY, _MOST_TINY_SHARE = 8, 0.02
 
 
-@dataclass(frozen=True)
+@record
 class Pairs(Routine):
     """A step takes the terms k, t + k and 2t + k, where t is a third of the depth.
 

@@ -8,16 +8,16 @@ With AMX, rows take their dots from the tiles, 16 at a time.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.backends.cpu.cycles import PRODUCT
 from tenfuse.backends.cpu.microkernels.microkernel import Operands
 from tenfuse.backends.cpu.microkernels.quantized_floats import QuantizedFloats
+from tenfuse.base.records import record
 from tenfuse.ir.quantized import GROUP
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedBytes(QuantizedFloats):
     """A record has the row's bytes, then each block's scale, then each block's sum."""
 

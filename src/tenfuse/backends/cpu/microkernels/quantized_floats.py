@@ -8,15 +8,15 @@ the stack. Both sum in the same order, so a row's result does not depend on how 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.backends.cpu.cycles import PRODUCT
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Routine, type_number
+from tenfuse.base.records import record
 from tenfuse.ir.quantized import GROUP, BlockFormat
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedFloats(Routine):
     """A record is the row, filled up with zeros to whole blocks."""
 

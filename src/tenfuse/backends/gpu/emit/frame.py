@@ -10,10 +10,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tenfuse.backends.gpu.plan import Plan, Teams
+from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Var, constant, less, product
 from tenfuse.expr.node import Node
 from tenfuse.expr.operators import identity
@@ -25,7 +26,7 @@ from tenfuse.kernel.region import Task
 from tenfuse.kernel.weights import Packing
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """Values for some axes. Unless `live`, they lie outside the tile or the tensor."""
 

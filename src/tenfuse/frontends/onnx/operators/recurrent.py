@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from tenfuse.base.records import record
 from tenfuse.expr import Index, Size
 from tenfuse.frontends import control, views
 from tenfuse.frontends.builder import Tensor
@@ -27,7 +27,7 @@ _SIZES = "hidden_size is {}, but the weights are for {}"
 _REVERSED = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-@dataclass(frozen=True)
+@record
 class _Kind:
     gates: int
     states: int

@@ -18,7 +18,7 @@ from tenfuse.ir.evaluate import evaluate_node
 def evaluate_stages(program, feeds):
     signature = program.signature
     sizes = signature.bind({name: array.shape for name, array in feeds.items()})
-    tensors = dict(program.constants)
+    tensors = {name: np.asarray(array) for name, array in program.constants.items()}
     tensors |= {name: x.matrix.dequantized().ravel() for name, x in program.quantized.items()}
     tensors |= {s.input_buffer(n): feeds[x.name].ravel() for n, x in enumerate(signature.inputs)}
     written = {}

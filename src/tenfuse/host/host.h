@@ -103,7 +103,7 @@ static __attribute__((unused)) int tf_run_part(tf_frame *frame, int number) {
     for (int64_t i = 0; i < call->threads + TF_COUNTERS; i++) keys[i] = -1;
     const tf_launch launch = {call, frame->sizes, frame->bound, scratch, faults + step->first_fault, keys};
     call->detail[0] = step - steps + 1;
-    TF_TRY(call->parallel_for(call, step->task, &launch, step->tiles(&launch)));
+    TF_TRY(call->parallel_for(call, step->task, &launch, tf_count_tiles(step->task, &launch)));
     if (call->fault) return call->fault;
   }
   return 0;

@@ -168,7 +168,7 @@ class InlineLoop:
         if kernel.in_sizes(extent(kernel.tile)) is ONE:
             yield f"{kernel.name}(&launch, 0, 1, 0);"
         else:  # A copy is handed out, so that the C compiler may still take the other apart.
-            yield f"const i64 tiles = {kernel.name}_tiles(&launch);"
+            yield f"const i64 tiles = tf_count_tiles({kernel.name}, &launch);"
             yield f"if (tiles <= 1) {kernel.name}(&launch, 0, tiles, 0);"
             copy = f"&(const tf_launch){fields}"
             yield f"else if (call->parallel_for(call, {kernel.name}, {copy}, tiles)) return -1;"

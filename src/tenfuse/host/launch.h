@@ -10,6 +10,14 @@ typedef struct {
   int64_t *keys; /* for each thread, of what its scratch holds from its last tile. At first -1 */
 } tf_launch;
 
+/* A task that is given no range runs nothing, and leaves its count of tiles in the first key. */
+#define TF_TILES(count) if (end < 0) { launch->keys[0] = (count); return; }
+static inline __attribute__((always_inline, unused)) int64_t tf_count_tiles(tf_task task, const tf_launch *launch) {
+  task(launch, 0, -1, 0);
+  const int64_t count = launch->keys[0];
+  return launch->keys[0] = -1, count;
+}
+
 /* What an inline loop is given. `bound` has the buffers of each launch in it, and then its scratch. */
 typedef struct {
   tf_call *call;

@@ -11,7 +11,6 @@ enum { TF_VALUE, TF_WEIGHT, TF_BLOCK };
 typedef struct { int32_t kind, number; } tf_buffer;
 typedef struct {
   tf_task task;
-  int64_t (*tiles)(const tf_launch *);
   int32_t first_buffer, buffer_count, scratch_block, first_fault;
 } tf_step;
 

@@ -1,6 +1,6 @@
 """The tables that drive the host program: launches, their buffers, memory plans and faults.
 
-    launch k0(in0, t1, w0)   ->   {k0, k0_tiles, 0, 3, ...} and {TF_VALUE, 0}, {TF_BLOCK, 0}, ...
+    launch k0(in0, t1, w0)   ->   {k0, 0, 3, ...} and {TF_VALUE, 0}, {TF_BLOCK, 0}, ...
 
 A C compiler takes far longer over a function with thousands of calls than over tables.
 """
@@ -102,7 +102,7 @@ class Tables:
             name, scratch = launch.kernel.name, blocks[launch.scratch] if launch.scratch else -1
             self.starts[id(launch)] = self.bound, len(self._range_faults)
             self.steps.append(
-                f"{{{name}, {name}_tiles, {len(self._buffers)}, {len(launch.buffers)}, "
+                f"{{{name}, {len(self._buffers)}, {len(launch.buffers)}, "
                 f"{scratch}, {len(self._range_faults)}}}"
             )
             self._buffers += [found[buffer] for buffer in launch.buffers]
@@ -111,8 +111,7 @@ class Tables:
             ]
             self.most_buffers = max(self.most_buffers, len(launch.buffers))
         self._lines += [
-            f"TF_SHARED void {kernel.name}(const void *, int64_t, int64_t, int64_t);\n"
-            f"TF_SHARED int64_t {kernel.name}_tiles(const tf_launch *);"
+            f"TF_SHARED void {kernel.name}(const void *, int64_t, int64_t, int64_t);"
             for kernel in loops.kernels
         ]
 

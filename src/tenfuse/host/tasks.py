@@ -1,6 +1,6 @@
-"""The two functions by which the host program knows a kernel.
+"""The function by which the host program knows a kernel.
 
-k0_tiles(launch)   ->   how many tiles;     k0(launch, begin, end, thread)   runs some of them
+k0(launch, begin, end, thread) runs some tiles, and tf_count_tiles(k0, launch) asks it for all.
 """
 
 from __future__ import annotations
@@ -15,24 +15,15 @@ from tenfuse.kernel.printer import Printer
 
 def start_task(printer: Printer, kernel: ir.Kernel, symbols: Sequence[Var]) -> None:
     """Names the sizes of the launch, and what the kernel derives from them."""
+    printer.line("const tf_launch *const launch = arguments;")
     printer.line("const i64 threads = launch->call->threads;")
     for number, symbol in enumerate(symbols):
         printer.line(f"const i64 {symbol} = launch->sizes[{number}];")
     printer.body(kernel.setup)
+    printer.line(f"TF_TILES({printer.index(extent(kernel.tile))});")
 
 
-def task_functions(kernel: ir.Kernel, symbols: Sequence[Var], printer: Printer) -> str:
+def task_function(kernel: ir.Kernel, printer: Printer) -> str:
     """`printer` holds the body of the task."""
-    counter = Printer()
-    start_task(counter, kernel, symbols)
-    counter.line(f"return {counter.index(extent(kernel.tile))};")
-    text = [
-        f"TF_SHARED i64 {kernel.name}_tiles(const tf_launch *launch) {{",
-        *(f"  {line}" for line in counter.scopes[0].lines),
-        "}",
-        f"TF_SHARED void {kernel.name}(const void *arguments, i64 begin, i64 end, i64 thread) {{",
-        "  const tf_launch *const launch = arguments;",
-        *(f"  {line}" for line in printer.scopes[0].lines),
-        "}\n",
-    ]
-    return "\n".join(text)
+    head = f"TF_SHARED void {kernel.name}(const void *arguments, i64 begin, i64 end, i64 thread) {{"
+    return "\n".join([head, *(f"  {line}" for line in printer.scopes[0].lines), "}\n"])

@@ -195,6 +195,20 @@ class Home:
 
 
 @record(eq=False)
+class Derived:
+    """A flat constant that `np.asarray` makes anew each time, so that it is held only packed."""
+
+    nbytes: int
+    make: Callable[[], Array]
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self.make()
+
+
+Constants = Mapping[str, Array | Derived]
+
+
+@record(eq=False)
 class Stages:
     """A program. Stages come after those that they read, and go by that position in fusion.
 
@@ -205,7 +219,7 @@ class Stages:
 
     signature: Signature
     stages: tuple[Stage, ...]
-    constants: Mapping[str, Array]
+    constants: Constants
     homes: Mapping[str, Home] = field(default_factory=dict)
     quantized: Mapping[str, Quantized] = field(default_factory=dict)
 

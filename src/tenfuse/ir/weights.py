@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Var, substitute
 from tenfuse.expr.value import Load, unconverted
 from tenfuse.ir.graph import Quantized
-from tenfuse.ir.stages import Stage, Stages, extent
+from tenfuse.ir.stages import Constants, Stage, Stages, extent
 
 
 @record
@@ -28,10 +28,10 @@ class Weight:
     def size(self) -> int:
         return math.prod(extent(axis).value or 0 for axis in self.strides)
 
-    def array(self, constants: Mapping[str, Array], axes: Sequence[Var]) -> Array:
+    def array(self, constants: Constants, axes: Sequence[Var]) -> Array:
         assert not self.quantized
         runs = [(extent(axis).value or 0, self.strides[axis]) for axis in axes]
-        return strided(constants[self.load.buffer], self.offset, runs)
+        return strided(np.asarray(constants[self.load.buffer]), self.offset, runs)
 
 
 def strided(flat: Array, offset: int, runs: Sequence[tuple[int, int]]) -> Array:

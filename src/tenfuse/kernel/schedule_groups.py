@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tenfuse.base.dtypes import Array
 from tenfuse.expr.value import Apply
 from tenfuse.ir.loops import Kernel, Launch, Loops
@@ -40,7 +42,9 @@ def schedule_groups(
             plain = kernel.parameters[: len(kernel.parameters) - len(packings)]
             buffers = [wiring.buffers[int(parameter.name[1:])] for parameter in plain]
             weights |= {
-                name: program.constants[name] for name in buffers if name in program.constants
+                name: np.asarray(program.constants[name])
+                for name in buffers
+                if name in program.constants
             }
             for packing in packings:
                 weight = wiring.outlines[packing.stage].weight
@@ -50,7 +54,9 @@ def schedule_groups(
                     packed.setdefault((constant, key), f"{constant}_packed{len(packed)}")
                 )
                 if buffers[-1] not in weights:
-                    weights[buffers[-1]] = _packed(program.constants[constant], packing, store)
+                    weights[buffers[-1]] = _packed(
+                        np.asarray(program.constants[constant]), packing, store
+                    )
             faults = tuple(fault for outline in wiring.outlines for fault in outline.faults)
             launches.append(Launch(kernel, tuple(buffers), tuple(sorted(group)), faults))
     used = dict.fromkeys(name for launch in launches for name in launch.buffers)

@@ -17,7 +17,7 @@ from dataclasses import replace
 from tenfuse.base.dtypes import Array
 from tenfuse.expr import Index, Var, product, rewrite
 from tenfuse.expr.value import Load, Value, load, unconverted
-from tenfuse.ir.stages import Map, Stage, Stages, extent, flatten, indices
+from tenfuse.ir.stages import Derived, Map, Stage, Stages, extent, flatten, indices
 from tenfuse.ir.weights import regular_read
 
 # Every free size counts as this, so that an axis that is typically 1 still has its place.
@@ -126,14 +126,16 @@ def _reading_through(reader: Stage, copy: Stage) -> Stage:
     return reader.transform(lambda value: rewrite(value, rule))
 
 
-def _with_dense_constants(stage: Stage, program: Stages, constants: dict[str, Array]) -> Stage:
+def _with_dense_constants(
+    stage: Stage, program: Stages, constants: dict[str, Array | Derived]
+) -> Stage:
     """A map's constant that is read across its grain is copied into the map's order."""
     for old in stage.loads if isinstance(stage.kind, Map) else ():
         read = regular_read(old, stage, program)
         if read and read.strides.get(stage.axes[-1], 1) != 1:
             axes = tuple(read.strides)
             array = read.array(constants, axes)
-            if array.size <= constants[old.buffer].size:
+            if array.nbytes <= constants[old.buffer].nbytes:
                 name = f"{old.buffer}_{read.offset}_{array.shape}_{array.strides}"
                 if name not in constants:
                     constants[name] = array.flatten()

@@ -17,7 +17,7 @@ from tenfuse.base.records import record
 from tenfuse.expr import ONE, ZERO, Index, Op, Var
 from tenfuse.expr.index import Positive
 from tenfuse.expr.value import Apply, FromIndex, Load, Value, const
-from tenfuse.ir.stages import Home, Join, Map, Stage, Stages, extent
+from tenfuse.ir.stages import Home, Join, Map, Stage, Stages, extent, indices, row_major
 
 # A map evaluates every part for each element.
 _MOST_CHOICES = 8
@@ -40,12 +40,19 @@ def place_results(program: Stages, options: Options) -> Stages:
         if not isinstance(body, Load) or not isinstance(copy.kind, Map) or body.guard is not ONE:
             return None
         origin, axes = stages.get(body.buffer), [index.variable for index in body.index]
-        if origin is None or origin.name in homes or len(axes) != len(copy.axes):
+        if origin is None or origin.name in homes:
             return None
-        if set(axes) != set(copy.axes) or origin.shape != tuple(x and x.extent for x in axes):
+        home, plain = homes[copy.name], program.home(origin)
+        permutes = len(axes) == len(copy.axes) and set(axes) == set(copy.axes)
+        if permutes and origin.shape == tuple(x and x.extent for x in axes):
+            strides = tuple(home.strides[copy.axes.index(axis)] for axis in axes if axis)
+        elif expr.product(origin.shape) is expr.product(copy.shape) and (
+            home.offset + plain.address(body.index) is home.address(indices(copy.axes))
+            and home.strides == row_major(copy.shape)
+        ):  # a reshape
+            strides = plain.strides
+        else:
             return None
-        home = homes[copy.name]
-        strides = tuple(home.strides[copy.axes.index(axis)] for axis in axes if axis)
         suits_others = len(program.readers[origin.name]) == 1 and origin.fusible
         if strides[-1:] not in ((), (ONE,)) and not suits_others:
             return None

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tenfuse.expr import ONE, ZERO, Index, Shape, Var, exact_quotient, substitute, walk
 from tenfuse.expr.index import Div
+from tenfuse.expr.node import remembered
 from tenfuse.ir.quantized import GROUP
 from tenfuse.ir.stages import Reduce, Scan, Stage, Stages, extent
 
@@ -78,17 +79,18 @@ def _wishes(stage: Stage, stages: Mapping[str, Stage]) -> Iterator[tuple[Stage, 
                     yield producer, axis, factor
 
 
-def _separating_strides(index: Index) -> Iterator[Index]:
+@remembered
+def _separating_strides(index: Index) -> list[Index]:
     """Each f for which `index` is f * high + low, where `low` varies, and stays below f."""
     axes = [atom for atom in index.atoms if isinstance(atom, Var) and atom.extent is not None]
-    if len(axes) < 2:
-        return
-    for axis in axes:
+    found = []
+    for axis in axes if len(axes) > 1 else ():
         factor = index.stride(axis)
         if factor is None or factor is ONE or factor.terms[0][1] < 0:
             continue
         if set(index.atoms).issuperset((index // factor).atoms) and _varies(index % factor):
-            yield factor
+            found.append(factor)
+    return found
 
 
 def _can_split(stage: Stage, axis: Var, factor: Index) -> bool:

@@ -55,12 +55,14 @@ def _preference(choice: Choice) -> float:
 
 def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> Choice | Refusal:
     refusals, choices = list[ScratchTooLarge](), list[Choice]()
+    copied = False
     for copies in (True, False):
         for draft in _drafts(region, sizes, setting.target, copies, lambda: bool(choices)):
             lengths = draft.lengths
             plan = choose_tiles(draft, lengths, setting.memory, setting.scratch_limit)
             if isinstance(plan, ScratchTooLarge):
                 refusals.append(plan)
+                copied |= _has_copies(draft)
                 continue
             scratch = scratch_bytes(plan, lengths, setting.memory)
             price = cost(plan, lengths, scratch, setting.machine)
@@ -68,12 +70,17 @@ def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> C
         best = min(choices, key=_preference, default=None)
         if best and not (copies and _is_cramped_by_copies(best, setting)):
             return best
+        if refusals and not (best or copied):  # the same drafts would come again
+            break
     return min(refusals, key=lambda refusal: refusal.needed, default=NoWayToMultiply())
 
 
 def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
-    copied = choice.plan.layouts.keys() - {task.name for task in choice.plan.region.tasks}
-    return bool(copied) and choice.scratch_bytes > setting.scratch_limit * 0.9
+    return _has_copies(choice.plan) and choice.scratch_bytes > setting.scratch_limit * 0.9
+
+
+def _has_copies(plan: Plan) -> bool:
+    return bool(plan.layouts.keys() - {task.name for task in plan.region.tasks})
 
 
 def risk(choice: Choice) -> float:

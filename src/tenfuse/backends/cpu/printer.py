@@ -12,7 +12,7 @@ from tenfuse.base.dtypes import ALIGNMENT, DType
 from tenfuse.base.records import record
 from tenfuse.expr import Op, Var, round_up, walk
 from tenfuse.expr.value import Load
-from tenfuse.host.tasks import start_task, task_functions
+from tenfuse.host.tasks import start_task, task_function
 from tenfuse.ir import loops as ir
 
 
@@ -29,7 +29,7 @@ class KernelCode:
 
 
 def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> KernelCode:
-    """Defines the `tf_task` of the kernel's name, and `<name>_tiles`, which counts the tiles."""
+    """Defines the `tf_task` of the kernel's name."""
     printer = VectorPrinter(lanes)
     start_task(printer, kernel, symbols)
     for number, parameter in enumerate(kernel.parameters):
@@ -62,6 +62,6 @@ def print_kernel(kernel: ir.Kernel, symbols: Sequence[Var], lanes: int) -> Kerne
         printer.body(kernel.body)
     if any(isinstance(x, ir.Store) and x.stream for x in ir.statements(kernel.body)):
         printer.line("tf_stream_fence();")
-    text = task_functions(kernel, symbols, printer)
+    text = task_function(kernel, printer)
     needs = frozenset(printer.types), frozenset(printer.calls), frozenset(printer.sorted)
     return KernelCode(text, *needs, printer.zero_bytes, frozenset(printer.declarations))

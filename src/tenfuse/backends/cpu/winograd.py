@@ -23,8 +23,9 @@ from tenfuse.base.dtypes import Array, DType
 from tenfuse.base.records import record
 from tenfuse.expr import Index, Op, Var, substitute
 from tenfuse.expr.value import Load, Value, axis, call, const, guarded, load, where
-from tenfuse.ir.stages import Map, Reduce, Stage, Stages, extent, flatten, indices
+from tenfuse.ir.stages import Derived, Map, Reduce, Stage, Stages, extent, flatten, indices
 from tenfuse.ir.weights import Weight, weight_of
+from tenfuse.system.files import release_pages
 
 # Ends the name of the constant that holds transformed filters.
 TRANSFORMED = "_transformed"
@@ -166,7 +167,9 @@ def _times(matrix: Array, row: Var, x: Value, column: Var, groups: list[list[int
     return result
 
 
-def _transformed(convolution: _Convolution, size: int, constants: dict[str, Array]) -> list[Stage]:
+def _transformed(
+    convolution: _Convolution, size: int, constants: dict[str, Array | Derived]
+) -> list[Stage]:
     stage, inputs, outputs = convolution.stage, convolution.inputs, convolution.outputs
     gather, evaluate, spread = _matrices(size)
     down, right = (
@@ -199,8 +202,16 @@ def _transformed(convolution: _Convolution, size: int, constants: dict[str, Arra
     x = add((*squares, u, b, *inputs), _times(spread, u, x, a, parities))
     x = add((*squares, u, v, *inputs), _times(spread, v, x, b, parities))
     filters = convolution.weight.array(constants, (*convolution.taps, *inputs, *outputs))
-    filters = np.kron(evaluate, evaluate).astype(np.float32) @ filters.reshape(_TAPS**2, -1)
-    constants[stage.name + TRANSFORMED], order = filters.reshape(-1), (u, v, *inputs, *outputs)
+    transform, order = np.kron(evaluate, evaluate).astype(np.float32), (u, v, *inputs, *outputs)
+
+    def transformed_filters() -> Array:
+        taps = filters.reshape(_TAPS**2, -1)
+        release_pages(filters)
+        return (transform @ taps).reshape(-1)
+
+    constants[stage.name + TRANSFORMED] = Derived(
+        filters.nbytes // _TAPS**2 * side**2, transformed_filters
+    )
     w = load(
         DType.FLOAT32,
         stage.name + TRANSFORMED,

@@ -17,7 +17,7 @@ from tenfuse.base.dtypes import DType
 from tenfuse.expr import Var
 from tenfuse.host.artifacts import Code
 from tenfuse.host.program import HostProgram
-from tenfuse.host.tasks import start_task, task_functions
+from tenfuse.host.tasks import start_task, task_function
 from tenfuse.ir.flow import Linked
 from tenfuse.ir.loops import Kernel, Loops
 from tenfuse.kernel.printer import Printer
@@ -92,7 +92,7 @@ def _task(kernel: Kernel, variants: Sequence[Variant], first: int, symbols: Sequ
         number = f"slices ? {first + len(variants) - 1} : {number}"
     size = task.index(kernel.scratch_bytes)
     task.line(f"tf_enqueue(launch, {number}, end, {size}, slices, words, {len(words)});")
-    return task_functions(kernel, symbols, task)
+    return task_function(kernel, task)
 
 
 def _header(name: str) -> str:

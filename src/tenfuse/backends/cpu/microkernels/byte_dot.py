@@ -8,6 +8,8 @@ saturates, unless the weights lie from -64 to 64 and none can. See `prelude/byte
 
 from __future__ import annotations
 
+import numpy as np
+
 from tenfuse.backends.cpu.cycles import SIMPLE
 from tenfuse.backends.cpu.microkernels.microkernel import Operands, Placement, Step, panel_vectors
 from tenfuse.base.dtypes import DType
@@ -46,7 +48,7 @@ def offer(operands: Operands) -> list[ByteDot]:
     if not operands.weight or not operands.byte_types:
         return []
     row, panel = operands.byte_types
-    flat = operands.program.constants[operands.weight.load.buffer]
+    flat = np.asarray(operands.program.constants[operands.weight.load.buffer])
     # As a quantizer's "reduced range" makes them.
     small = panel is DType.INT8 and flat.min(initial=0) >= -64 and flat.max(initial=0) <= 64
     name = _SMALL if small and row is DType.UINT8 else f"dot_{row.value}_{panel.value}"

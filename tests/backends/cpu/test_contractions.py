@@ -146,7 +146,24 @@ def test_a_deep_product_of_two_variables_streams_with_full_tiles():
 @pytest.mark.parametrize(("rows", "vectors"), [(199, 3), (214, 2)])
 def test_many_rows_end_in_a_small_tile_that_repeats(rows, vectors):
     target = replace(host_target(), registers=32)  # Fewer give no tile that is tall enough.
-    weights = normal(24, vectors * target.lanes)
-    program = Program(lambda x: dense(x, weights), (rows, 24), target=target, threads=1)
-    program.check(normal(rows, 24))
+    x, weights = (
+        (9 * normal(*s)).astype(np.int32) for s in ((rows, 24), (24, vectors * target.lanes))
+    )
+    program = Program(lambda x: dense(x, weights), (DType.INT32, x.shape), target=target, threads=1)
+    program.check(x, tolerance=0)
     assert "tail_" in str(program.part.loops)
+
+
+@pytest.mark.parametrize("registers", [16, 32])
+@pytest.mark.parametrize(("depth", "columns"), [(24, 75), (300, 8), (300, 130), (20000, 32)])
+def test_products_share_one_tile_for_every_count_of_rows(registers, depth, columns):
+    first, second = normal(depth, columns), normal(depth, columns + 64)
+    program = Program(
+        lambda x: (dense(x, first), elementwise(Op.MAX, dense(x, second), 0.0)),
+        ("rows", depth),
+        target=replace(named_target(runnable_targets()[0]), registers=registers),
+    )
+    for rows in (*range(1, 14), 101):
+        program.check(normal(rows, depth))
+    routines = [name for name in program.compiled.artifact.sources if name.startswith("tf_")]
+    assert routines and all(name.startswith("tf_multiply_add") for name in routines)

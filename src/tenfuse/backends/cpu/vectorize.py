@@ -16,7 +16,7 @@ from itertools import pairwise
 from tenfuse.backends.cpu import cycles
 from tenfuse.backends.cpu.cycles import Access, arithmetic_cycles
 from tenfuse.backends.cpu.layout import Layout
-from tenfuse.backends.cpu.microkernels.microkernel import Placement, narrowed
+from tenfuse.backends.cpu.microkernels.microkernel import MOST_ROWS, Placement, narrowed
 from tenfuse.backends.cpu.vector_index import lane_offsets
 from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
 from tenfuse.base.records import replace
@@ -33,7 +33,6 @@ from tenfuse.system.target import Cpu
 _LIKELY_TILE = 128
 # From this many rows on, a matrix is copied into panels, which do not collide in the cache.
 _ROWS_WORTH_A_COPY = 48
-_MOST_ROWS = 12
 _FEWEST_PANELS, _LONG_SUM = 4, 64
 # The taps of a sliding window are unrolled, for all accumulators.
 _MOST_TAPS, _MOST_UNROLLED = 13, 72
@@ -297,7 +296,7 @@ class Vectorizer:
         self, nest: VectorNest, row: Var | None, needed: int, accumulators: int, vectors: int
     ) -> VectorNest:
         assert nest.anchor
-        most_rows = accumulators if nest.routine else _MOST_ROWS
+        most_rows = accumulators if nest.routine else MOST_ROWS
         long_sum = not nest.prologue and self.whole_lengths[nest.inner[-1]] >= _LONG_SUM
         once = row is None or (long_sum and all(row in x.variables for x in nest.anchor.loads))
         if once and nest.lane and self.region.weights.keys().isdisjoint(nest.reads):
@@ -307,7 +306,7 @@ class Vectorizer:
             vectors = max(vectors, min(panels // _FEWEST_PANELS, needed, most))
             vectors = math.ceil(needed / math.ceil(needed / vectors)) if vectors > 4 else vectors
             accumulators = max(accumulators, vectors)
-        elif nest.microkernel and not nest.routine and self._rows_of_panel(nest) <= _MOST_ROWS:
+        elif nest.microkernel and not nest.routine and self._rows_of_panel(nest) <= MOST_ROWS:
             vectors = narrowed(vectors, needed)
         rows = min(accumulators // vectors, most_rows, extent(row).value or most_rows) if row else 1
         return replace(nest, row=row, rows=rows, vectors=vectors)
@@ -354,7 +353,7 @@ class Vectorizer:
         return Placement(packed, extent(axis).value if dense else None, whole, self.copies)
 
     def _rows_along(self, axis: Var) -> tuple[int, bool]:
-        return min(self.lengths[axis], 2 * _MOST_ROWS), extent(axis).value is not None
+        return min(self.lengths[axis], 2 * MOST_ROWS), extent(axis).value is not None
 
     def _depth(self, nest: VectorNest, axis: Var) -> tuple[bool, bool]:
         """Innermost goes an axis that no guard depends on, and that an operand is dense in."""

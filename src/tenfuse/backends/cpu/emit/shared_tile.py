@@ -1,6 +1,6 @@
 """Leave a register tile to a routine that all kernels share, where operands lie at fixed strides.
 
-    3 rows by 2 vectors of x @ w   ->   tf_multiply_add_2_tile(y, x, w, their strides, 3 rows)
+    3 rows by 2 vectors of x @ w   ->   tf_multiply_add_2_6_tile(y, x, w, their strides, 3 rows)
 
 A tile for each count of rows in each kernel would be half of a network's code.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 from tenfuse.backends.cpu.emit.frame import Binding, Column, Frame
 from tenfuse.backends.cpu.emit.point import Point
-from tenfuse.backends.cpu.microkernels.microkernel import unit
+from tenfuse.backends.cpu.microkernels.microkernel import MOST_ROWS, unit
 from tenfuse.backends.cpu.microkernels.multiply_add import MultiplyAdd
 from tenfuse.backends.cpu.vector_nest import VectorNest
 from tenfuse.base.dtypes import DType
@@ -53,7 +53,10 @@ def call_tile(
     hints = (ahead({**at, axis: span.start + n}) for n in (0, 1))
     now, then = ([x.place for x in each if isinstance(x, Prefetch)] for each in hints)
     fetching = (now[0], (then[0].index[0] - now[0].index[0]) // len(now)) if now else (w[0], ZERO)
-    frame.routines.append(routine := unit(("multiply_add.h",), TF_VECTORS=len(columns)))
+    assert nest.microkernel
+    rows = min(nest.microkernel.tile(len(columns))[0] // len(columns), MOST_ROWS)
+    routine = unit(("multiply_add.h",), TF_VECTORS=len(columns), TF_ROWS=max(rows, nest.rows))
+    frame.routines.append(routine)
     return (Call(f"{routine[0]}_tile", y[0], (y[1], *x, *w, span.length, *counts, *fetching)),)
 
 

@@ -34,6 +34,7 @@ from tenfuse.system.target import Cpu
 
 _HALVES = DType.BFLOAT16, DType.FLOAT16
 _MANY_PANELS = 16
+MOST_ROWS = 12  # of a register tile, as in routine.h
 
 
 @record

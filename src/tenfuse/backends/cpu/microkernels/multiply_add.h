@@ -1,6 +1,4 @@
 /* The register tile of a float32 product, for all kernels whose operands lie at fixed strides. */
-#define TF_MOST ((TF_LANES == 8 || !TF_HAS_FMA ? 12 : 24) / TF_VECTORS)
-#define TF_ROWS (TF_MOST < 12 ? TF_MOST : 12)
 #define TF_GROUP 3 /* rows that share a pointer, since there are too few registers for one each */
 
 TF_INLINE void tf_tile(const int rows, f32 *results, i64 width, const f32 *x, i64 stride, i64 step, const f32 *w, i64 w_step,

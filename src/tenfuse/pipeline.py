@@ -25,6 +25,7 @@ from tenfuse.kernel.schedule_groups import schedule_groups
 from tenfuse.kernel.scheduler import Scheduler
 from tenfuse.lower.choose_layouts import choose_layouts
 from tenfuse.lower.hoist_scales import hoist_scales
+from tenfuse.lower.join_products import join_products
 from tenfuse.lower.lower_graph import lower_graph
 from tenfuse.lower.place_results import place_results
 from tenfuse.lower.recompute_samples import recompute_samples
@@ -104,6 +105,7 @@ def to_stages(graph: Graph, backend: Backend) -> Stages:
     if options.fusion not in ("none", "greedy") and options.max_ops is None:
         program = run(recompute_samples, program)
         program = run(hoist_scales, program)
+        program = run(join_products, program)
     program = run(split_axes, program, bool(backend.window_passes))
     program = run(choose_layouts, program)
     if backend.window_passes:

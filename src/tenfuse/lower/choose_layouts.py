@@ -90,7 +90,7 @@ def _channels(
             }
             if weights := _weight_axes(reader, program):
                 outputs = product(map(extent, weights)).value or 0
-                slides = any(len(index.atoms) > 1 for index in read.index)
+                slides = any(index.atoms and not index.variable for index in read.index)
                 # A dot product of bytes takes four neighbors along the sum at once.
                 dense = (slides or read.dtype.bytes == 1) and outputs >= _MANY_CHANNELS
                 dense &= weights.isdisjoint(read.variables)

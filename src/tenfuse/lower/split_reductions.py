@@ -49,7 +49,7 @@ def _rows_at_once(stage: Stage, program: Stages) -> int | None:
     """For a product that goes once down the columns of a large input, whose rows fill pages."""
     depth, everything = stage.inner_axes[-1], {*stage.axes, *stage.inner_axes}
     length, size = extent(depth).value or 0, stage.dtype.bytes
-    if length < _SHORTEST_PART or program.iterations(stage) * size <= _UNCACHED_BYTES:
+    if length < 2 * _ROWS_AT_ONCE[0] or program.iterations(stage) * size <= _UNCACHED_BYTES:
         return None
     for matrix in stage.factors:
         if isinstance(matrix, Load) and matrix.variables >= everything:

@@ -22,7 +22,7 @@ from tenfuse.base.errors import Error, InputError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.arguments import Shape, packed
 from tenfuse.runtime.artifact import Artifact
-from tenfuse.runtime.blocks import address
+from tenfuse.runtime.blocks import Block, address
 from tenfuse.runtime.buffers import Buffer
 from tenfuse.runtime.ledger import Ledger
 from tenfuse.runtime.libraries import function_address, load_library
@@ -230,9 +230,7 @@ class Executable:
                 status = pool_run(plan.request + request, outcome)
                 for port, offset, shape in () if status else ledger.outputs():
                     found = np.ndarray(shape, port.dtype, space.memory, space.offset + offset)
-                    results = self._resources.results(port.name)
-                    outputs[port.name] = _result(shape, port.dtype, found.nbytes, results)
-                    np.copyto(outputs[port.name], found)
+                    outputs[port.name] = self._taken_out(found, port.name, space, thread)
                     del found
                 del space  # A waiting call may need it gone to stay within the limit.
             finally:
@@ -244,6 +242,17 @@ class Executable:
         if seconds is not None:
             seconds.extend(times[: outcome[2]].tolist())
         return outputs
+
+    def _taken_out(self, found: Array, name: str, space: Block, thread: int) -> Array:
+        """A result that fills most of the workspace keeps it. Any other is copied."""
+        results = self._resources.results(name)
+        if 2 * found.nbytes > space.size > MOST_BYTES and self._workspaces.limit is None:
+            self._workspaces.exchange(thread, results.take(space.size))
+            results.remember(space)
+            return found
+        copy = _result(found.shape, found.dtype, found.nbytes, results)
+        np.copyto(copy, found)
+        return copy
 
     def _fill(self, out: Mapping[str, Array] | None, outputs: dict[str, Array]) -> dict[str, Array]:
         """Copies into `out`, whose shapes could not be checked before the call."""

@@ -68,6 +68,11 @@ class Workspaces:
             if self._waiting:
                 self._waiting[0].notify()
 
+    def exchange(self, thread: int, block: Block) -> None:
+        """The caller keeps the workspace that it took, and `block` is given back in its place."""
+        with self._lock:
+            self._busy[thread] = block
+
     def release(self) -> None:
         """Workspaces in use go when their calls end."""
         with self._lock:

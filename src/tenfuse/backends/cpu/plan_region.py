@@ -126,6 +126,8 @@ def _drafts(
             if all(sum(axis in factor.variables for factor in x.factors) == 1 for x in variable)
         )
         forced += sorted(one_sided, key=lambda axis: -lengths[axis])[:1]
+    elif copies:
+        forced += _gathered_rows(region, lengths, target.lanes)[-1:]
     plain = _nests(Sections(region.tasks), not products)
     stored = {axis for task in region.tasks if task.name in plain[1] for axis in task.axes}
     # Block by block, the copy of a matrix's panel stays small however deep the product is.
@@ -141,6 +143,19 @@ def _drafts(
             vectorizer = Vectorizer(region, target, lengths, kept, lane, copies, sections.axis)
             with suppress(NoMicrokernel):
                 yield _vectorized(sections, nests, vectorizer, sizes)
+
+
+def _gathered_rows(region: Region, lengths: Mapping[Var, int], lanes: int) -> list[Var]:
+    """The shared axes along which a gather from the group's own tensor could take whole vectors."""
+    own = {task.name for task in region.tasks}
+    reads = (x for task in region.tasks for x in task.loads if x.buffer in own)
+    return [
+        axis
+        for read in reads
+        if (moving := [x.variables for x in read.index if x.reads_data])
+        for axis in region.shared
+        if axis in read.variables.difference(*moving) and lengths[axis] >= lanes
+    ]
 
 
 def _nests(sections: Sections, siblings: bool) -> tuple[list[list[Nest]], frozenset[str]]:

@@ -388,7 +388,7 @@ class Vectorizer:
             return None
         partner = None
         if access is Access.DENSE:
-            if not self._collides(nest, load):
+            if not (self._collides(nest, load) or self._masks_often(nest, load)):
                 return None
         else:
             partner = self._dense_partner(nest, load) if access is Access.STRIDED else None
@@ -398,6 +398,11 @@ class Vectorizer:
         axes = tuple(axis for axis in (*nest.axes, *nest.inner) if axis in load.variables)
         each = cycles.TRANSPOSE if partner else self._load_cycles(load, nest.lane)
         return _copy(Task(name, axes, Map(), load), nest.lane, partner, each)
+
+    def _masks_often(self, nest: VectorNest, load: Load) -> bool:
+        """Whether the load is a panel with padding along the lanes, which many rows meet."""
+        is_panel = nest.multiplies_matrices and nest.lane in load.guard.variables
+        return is_panel and nest.row is not None and self.lengths[nest.row] >= 3 * nest.rows
 
     def _collides(self, nest: VectorNest, load: Load) -> bool:
         """Whether the load is a matrix that is read often, in panels whose rows lie far apart."""
@@ -443,7 +448,8 @@ class Vectorizer:
                     if nest.slides and nest.row in load.variables:
                         taps = self.lengths[nest.inner[-1]]
                         reuse *= nest.rows * taps / ((nest.rows - 1) * nest.slides + taps)
-                    total += each / (reuse * 2 if tiled else 1)
+                    reuse *= 1 if access is Access.SCATTERED else 2  # which others overlap
+                    total += each / (reuse if tiled else 1)
             # Unrolled, each row takes one of the choices, and they share what is common.
             chooses = nest.unrolled and nest.row in choosing_axes(task.body)
             return total / nest.rows if chooses else total

@@ -69,7 +69,10 @@ def winograd(program: Stages, direct_cost: Callable[[Stage], float] = lambda _: 
     for stage in program.stages:
         found = _convolution(stage, program)
         size = found and _best_size(found, program, direct_cost(stage))
-        stages += _transformed(found, size, constants) if found and size else [stage]
+        if found and size and not _has_whole_weights(found, program):
+            stages += _transformed(found, size, constants)
+        else:
+            stages.append(stage)
     return replace(program, stages=tuple(stages), constants=constants).pruned()
 
 
@@ -95,6 +98,12 @@ def _convolution(stage: Stage, program: Stages) -> _Convolution | None:
     return (
         _Convolution(stage, weight, pixel, *zip(*found, strict=True)) if len(found) == 2 else None
     )
+
+
+def _has_whole_weights(convolution: _Convolution, program: Stages) -> bool:
+    """Then plain sums of whole numbers are exact, and those who count in floats rely on that."""
+    filters = convolution.weight.array(program.constants, tuple(convolution.weight.strides))
+    return not any((part % 1).any() for part in filters)
 
 
 def _best_size(convolution: _Convolution, program: Stages, direct_cost: float) -> int | None:

@@ -4,6 +4,9 @@ An integer product is a plain contraction of the stored values, widened to int32
 end can use dot-product instructions. The zero points come out as sums, exact since int32 wraps:
 
     sum (a - za)(b - zb)  =  sum ab  -  zb * sum a  -  za * sum (b - zb)
+
+Those instructions take a constant, and four channels at a time. Other products are faster in
+float32, and so are taken there if they are short enough to be exact.
 """
 
 from __future__ import annotations
@@ -23,6 +26,9 @@ from tenfuse.frontends.composites.resizing import along, repeat
 from tenfuse.frontends.primitives import cast, elementwise, reduce, where
 from tenfuse.ir.graph import Quantized
 from tenfuse.ir.quantized import QuantizedMatrix, split_fields
+
+# So many products of two bytes' differences have an exact sum in float32.
+_EXACT_TERMS = 256
 
 
 def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -176,6 +182,9 @@ def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor |
         total = integer_matmul(rows, b if b.rank > 1 else along(b, 0, 2), a_zero, b_zero)
         kept = (size for size, x in zip(total.shape[-2:], (a, b), strict=True) if x.rank > 1)
         return views.reshape(total, (*total.shape[:-2], *kept))
+    are_variables = known.constant(a) is None and known.constant(b) is None
+    if are_variables and _is_exact_in_floats(a.shape[-1], a, b, a_zero, b_zero):
+        return cast(matmul(_centered(a, a_zero), _centered(b, b_zero)), DType.INT32)
     a, b = _int32(a), _int32(b)
     return _without_zeros(
         matmul(a, b),
@@ -199,6 +208,13 @@ def integer_convolve(
     if x.rank != weights.rank:
         raise x.builder.error(f"weights of rank {weights.rank} do not suit a rank of {x.rank}")
     x_zero = None if x_zero is None else views.reshape(x_zero, ())
+    has_few_channels = x.rank > 1 and (weights.shape[1].value or 4) < 4
+    if has_few_channels and _is_exact_in_floats(
+        product(weights.shape[1:]), x, weights, x_zero, weight_zero
+    ):
+        zero = None if weight_zero is None else spread(weight_zero, weights, 0)
+        patches = windows(_centered(x, x_zero), slides, 0)
+        return cast(convolve_windows(patches, _centered(weights, zero), None, groups), DType.INT32)
     patches, weights = _int32(windows(x, slides, 0 if x_zero is None else x_zero)), _int32(weights)
     total = convolve_windows(patches, weights, None, groups)
 
@@ -231,6 +247,16 @@ def _without_zeros(
         centered = b_sums() if b_zero is None else b_sums() - b_zero * depth
         total = total - views.broadcast_to(a_zero, shape) * centered
     return total
+
+
+def _is_exact_in_floats(terms: Index, *operands: Tensor | None) -> bool:
+    is_short = (terms.value or _EXACT_TERMS + 1) <= _EXACT_TERMS
+    return is_short and all(x is None or x.dtype.bytes == 1 for x in operands)
+
+
+def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
+    x, zero = _int32(x), _unless_zero(zero)
+    return cast(x if zero is None else x - views.broadcast_to(zero, x.shape), DType.FLOAT32)
 
 
 def _unless_zero(zero: Tensor | None) -> Tensor | None:

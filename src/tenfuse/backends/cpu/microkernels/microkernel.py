@@ -28,7 +28,7 @@ from tenfuse.expr import Var
 from tenfuse.expr.value import Convert, Load, Value, unconverted
 from tenfuse.ir.graph import Quantized
 from tenfuse.ir.quantized import BlockFormat
-from tenfuse.ir.stages import Derived, Stage, Stages, extent
+from tenfuse.ir.stages import Stage, Stages, extent
 from tenfuse.ir.weights import Weight, weight_of
 from tenfuse.system.target import Cpu
 
@@ -95,11 +95,10 @@ class Operands:
         assert self.weight
         if self.weight.load.dtype in _HALVES:
             return self.weight.load.dtype
-        flat = self.program.constants[self.weight.load.buffer]
-        if (
-            isinstance(flat, Derived)
-            or (flat[:: len(flat) // 64 | 1].view(np.uint32) & 0x1FFF).any()
-        ):
+        if self.weight.load.buffer.endswith(TRANSFORMED):
+            return None
+        flat = np.asarray(self.program.constants[self.weight.load.buffer])
+        if (flat[:: len(flat) // 64 | 1].view(np.uint32) & 0x1FFF).any():  # as is usual
             return None
         if not np.bitwise_or.reduce(flat.view(np.uint32)) & 0xFFFF:
             return DType.BFLOAT16

@@ -65,12 +65,31 @@ TF_INLINE b8v tf_reverse_b8v(b8v m) { return TF_NONZERO(tf_reverse_words(TF_ONE_
       write; \
     } \
   }
-#define TF_TRANSPOSE(B, widen, narrow) \
+#define TF_WHOLE_SQUARE(B, widen, narrow) \
   TF_SQUARE(B, tf_transpose_whole_##B, static inline __attribute__((unused)), widen, narrow, \
-            tf_read_##B(from + i * from_stride), tf_write_##B(to + i * to_stride, row)) \
+            tf_read_##B(from + i * from_stride), tf_write_##B(to + i * to_stride, row))
+TF_WHOLE_SQUARE(16, tf_unpack_u16, tf_pack_16)
+TF_WHOLE_SQUARE(32, , (i32r))
+#if TF_LANES != 8
+TF_WHOLE_SQUARE(8, tf_unpack_u8, tf_pack_8)
+#else
+/* Zipping the first half of all bytes with the second half, three times, transposes them. */
+TF_INLINE void tf_transpose_whole_8(const u8 *from, i64 from_stride, u8 *to, i64 to_stride, i64 rows, i64 columns) {
+#define TF_ZIP(half, a, b) ({ tf_quads r; __asm__("vpunpck" #half "bw %2, %1, %0" : "=x"(r) : "x"(a), "x"(b)); r; })
+#define TF_ROW(i) ((tf_quads){TF_AT(i64, from + (i) * from_stride)})
+#define TF_ZIP_ALL(x) {TF_ZIP(l, x[0], x[2]), TF_ZIP(h, x[0], x[2]), TF_ZIP(l, x[1], x[3]), TF_ZIP(h, x[1], x[3])}
+  const tf_quads once[] = {TF_ZIP(l, TF_ROW(0), TF_ROW(4)), TF_ZIP(l, TF_ROW(1), TF_ROW(5)),
+                           TF_ZIP(l, TF_ROW(2), TF_ROW(6)), TF_ZIP(l, TF_ROW(3), TF_ROW(7))};
+  const tf_quads twice[] = TF_ZIP_ALL(once), thrice[] = TF_ZIP_ALL(twice);
+  _Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) TF_AT(i64, to + i * to_stride) = thrice[i / 2][i % 2];
+}
+#endif
+#define TF_TRANSPOSE(B, widen, narrow) \
   TF_SQUARE(B, tf_transpose_part_##B, TF_RARE, widen, narrow, \
             tf_read_masked_##B(from + tf_imin(i, columns - 1) * from_stride, tf_lanes_below(rows)), \
-            if (i < rows) tf_write_masked_##B(to + i * to_stride, row, tf_lanes_below(columns))) \
+            if (i >= rows) break; \
+            if (TF_LANES < 16 && columns == TF_LANES) tf_write_##B(to + i * to_stride, row); \
+            else tf_write_masked_##B(to + i * to_stride, row, tf_lanes_below(columns))) \
   TF_INLINE void tf_transpose_##B(const void *from, i64 from_stride, void *to, i64 to_stride, \
                                   i64 rows, i64 columns) { \
     if (rows == TF_LANES && columns == TF_LANES) \

@@ -41,6 +41,8 @@
 #define TF_COMPARISON(op, symbol, T, R, W) \
   TF_INLINE b8 tf_##op##_##T(T a, T b) { return a symbol b; } \
   TF_INLINE b8v tf_##op##_##T##v(T##v a, T##v b) { return TF_TEST_##W(op, R); }
+/* With no branch, which would keep a plain loop of bytes from becoming vectors. */
+#define TF_CHOOSE_BYTE(T) (T)((u8)b ^ (((u8)a ^ (u8)b) & (u8)-(m != 0)))
 #define TF_CHOOSE_32(T, R) TF_BLEND_##R(m, a, b)
 #define TF_CHOOSE_64(T, R) \
   (T##v){TF_BLEND_##R(tf_low_mask(m), a.low, b.low), TF_BLEND_##R(tf_high_mask(m), a.high, b.high)}
@@ -50,7 +52,7 @@
   TF_LANE_ACCESS(T, W) \
   TF_COMPARISON(eq, ==, T, R, W) TF_COMPARISON(ne, !=, T, R, W) \
   TF_COMPARISON(lt, <, T, R, W) TF_COMPARISON(le, <=, T, R, W) \
-  TF_INLINE T tf_select_##T(b8 m, T a, T b) { return m ? a : b; } \
+  TF_INLINE T tf_select_##T(b8 m, T a, T b) { return B == 8 ? TF_CHOOSE_BYTE(T) : m ? a : b; } \
   TF_INLINE T##v tf_select_##T##v(b8v m, T##v a, T##v b) { return TF_CHOOSE_##W(T, R); }
 
 /* Integers compute unsigned, which wraps, and then extend their B bits over the lane again. */

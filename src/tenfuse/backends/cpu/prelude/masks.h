@@ -46,7 +46,11 @@ typedef i32r b8v;
 #define TF_COMPARE_u64 TF_COMPARE_f64
 #define TF_BLEND_i32(m, a, b) (((m) & (a)) | (~(m) & (b)))
 #define TF_BLEND_i64 TF_BLEND_i32
+#if TF_LANES == 8
+#define TF_BLEND_f32(m, a, b) __builtin_ia32_blendvps256(b, a, (f32r)(m))
+#else
 #define TF_BLEND_f32(m, a, b) ((f32r)TF_BLEND_i32(m, (i32r)(a), (i32r)(b)))
+#endif
 #define TF_BLEND_f64(m, a, b) ((f64r)TF_BLEND_i64(m, (i64r)(a), (i64r)(b)))
 
 TF_INLINE i64r tf_low_mask(b8v m) { return (i64r)TF_SHUFFLE_32(m, m, TF_INDEX_ZIP, 0); }
@@ -70,7 +74,10 @@ TF_INLINE b8v tf_mask_of(u32 bits) {
 }
 TF_INLINE b8v tf_splat_b8v(b8 a) { return (i32r){0} - (a != 0); }
 TF_INLINE b8v tf_lanes_below(i64 n) {
-  return TF_BUILD_32(i32, TF_INDEX_OWN, 0) < (i32)tf_imin(tf_imax(n, 0), TF_LANES);
+  static const i32 edge[2 * TF_LANES] __attribute__((aligned(64))) = {TF_EACH_LANE(TF_INDEX_SAME, -1)};
+  n = tf_imin(tf_imax(n, 0), TF_LANES);
+  if (__builtin_constant_p(n)) return TF_BUILD_32(i32, TF_INDEX_OWN, 0) < (i32)n;
+  return TF_AT(i32r, edge + TF_LANES - n);
 }
 
 #endif

@@ -40,6 +40,8 @@ typedef i8 tf_neon_operand __attribute__((neon_vector_type(16)));
 TF_FLOAT_INSTRUCTIONS(f32, "4s")
 TF_FLOAT_INSTRUCTIONS(f64, "2d")
 
+TF_INLINE i32r tf_nearest_integer(f32r a) { return __builtin_convertvector(tf_round_f32r(a), i32r); }
+
 /* Arm cores notice a run of stores and bypass the cache by themselves. */
 #define TF_STREAM(R, p, r) (TF_AT(R, p) = r)
 TF_INLINE void tf_stream_fence(void) {}

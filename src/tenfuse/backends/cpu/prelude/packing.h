@@ -16,8 +16,9 @@ TF_INLINE i32r tf_unpack_i8(tf_bytes a) { return tf_extend_signed((tf_quads){(i6
 TF_INLINE u32r tf_unpack_u8(tf_bytes a) { return tf_extend_unsigned((tf_quads){(i64)a}); }
 TF_INLINE tf_shorts tf_pack_16(u32r a) { return __builtin_convertvector(a, tf_shorts); }
 TF_INLINE tf_bytes tf_pack_8(u32r a) {
-  tf_shorts low = tf_pack_16(a) & 255;
-  return (tf_bytes)((tf_quads)__builtin_ia32_packuswb128(low, low))[0];
+  typedef char bytes TF_VECTOR(32);
+  const i32r halves = (i32r)__builtin_ia32_pshufb256((bytes)a, (bytes)((i32r){0} + 0x0c080400));
+  return (tf_bytes)((i64r)TF_SHUFFLE(32, halves, halves, 0, 4, 0, 4, 0, 4, 0, 4))[0];
 }
 
 #else

@@ -18,38 +18,47 @@ TF_INLINE f32v tf_less_ln2_times(f32v x, f32v n) {
   return tf_fma_f32v(n, TF_F32(-0x1.7f7d1cp-20f), tf_fma_f32v(n, TF_F32(-0x1.62e4p-1f), x));
 }
 
-/* Underflow is slow on many processors, so none occurs here. A result that is zero is masked. One
- * that is subnormal, unless it may be zero too, is scaled up and rounded to its bits as an integer. */
-TF_INLINE f32v tf_exp_with(int subnormals, f32v x) {
-  const f32 least_normal = -87.336548f;
-  b8v live = ~tf_le_f32v(x, TF_F32(subnormals ? -103.972084f : least_normal));
-  b8v tiny = subnormals ? tf_le_f32v(x, TF_F32(least_normal)) : tf_splat_b8v(0);
-  x = tf_min_bound_f32r(TF_F32(89), x);
-#if TF_LANES < 16
-  x = (f32v)((i32r)x & live);
-#endif
-  f32v shifted = tf_fma_f32v(x, TF_F32(TF_LOG2_E), TF_F32(TF_SHIFTER + 254));
-  f32v n = shifted - (TF_SHIFTER + 254), r = tf_less_ln2_times(x, n), p = TF_F32(0.008262532f);
+/* exp(x) / 2^n, with n + bias in the low bits of `shifted`. */
+TF_INLINE f32v tf_exp_fraction(f32v x, f32 bias, f32v *shifted) {
+  *shifted = tf_fma_f32v(x, TF_F32(TF_LOG2_E), TF_F32(TF_SHIFTER + bias));
+  f32v r = tf_less_ln2_times(x, *shifted - (TF_SHIFTER + bias)), p = TF_F32(0.008262532f);
   TF_HORNER(p, r, 0.04189884f);
   TF_HORNER(p, r, 0.16668175f);
   TF_HORNER(p, r, 0.49999142f);
   TF_HORNER(p, r, 0.99999946f);
-  TF_HORNER(p, r, 1);
+  return TF_HORNER(p, r, 1);
+}
+
+/* Underflow is slow on many processors, so none occurs here. A result that is subnormal is scaled up
+ * and rounded to its bits as an integer, or by tf_normal_exp_f32v taken as zero. */
+#define TF_LEAST_NORMAL_LOG -87.336548f
 #if TF_LANES == 16
+TF_INLINE f32v tf_exp_with(int subnormals, f32v x) {
+  b8v live = ~tf_le_f32v(x, TF_F32(subnormals ? -103.972084f : TF_LEAST_NORMAL_LOG));
+  b8v tiny = subnormals ? tf_le_f32v(x, TF_F32(TF_LEAST_NORMAL_LOG)) : tf_splat_b8v(0);
+  f32v shifted, p = tf_exp_fraction(tf_min_bound_f32r(TF_F32(89), x), 254, &shifted);
+  f32v n = shifted - (TF_SHIFTER + 254);
   p = __builtin_ia32_scalefps512_mask(p, subnormals ? tf_select_f32v(tiny, n + 149, n) : n,
                                       TF_F32(0), live, 4);
   return subnormals ? (f32v)__builtin_ia32_cvtps2dq512_mask(p, (i32r)p, tiny, 4) : p;
-#else
-  /* 2^n as two factors, since n reaches past the exponents of normal numbers. */
-  u32r both = ((u32r)shifted + ((u32r)tiny & 149)) & (u32r)live, first = both >> 1;
-  p = p * (f32v)(first << 23) * (f32v)((both - first) << 23);
-  return tf_select_f32v(tiny, (f32v)((u32r)(p + 0x1p23f) - (150 << 23)), p);
-#endif
 }
-
 TF_INLINE f32v tf_exp_f32v(f32v x) { return tf_exp_with(1, x); }
-/* Zero where it would be subnormal. */
 TF_INLINE f32v tf_normal_exp_f32v(f32v x) { return tf_exp_with(0, x); }
+#else
+/* By way of half the result, since n reaches past the exponents of floats. */
+TF_INLINE f32v tf_exp_f32v(f32v x) {
+  b8v tiny = tf_lt_f32v(x, TF_F32(-86.7f));
+  x = tf_max_bound_f32r(TF_F32(-104), tf_min_bound_f32r(TF_F32(89), x));
+  f32v shifted, p = tf_exp_fraction(x, 126, &shifted);
+  p *= (f32v)(((u32r)shifted + ((u32r)tiny & 150)) << 23);
+  return tf_select_f32v(tiny, (f32v)tf_nearest_integer(p), p + p);
+}
+TF_INLINE f32v tf_normal_exp_f32v(f32v x) {
+  f32v shifted, p = tf_exp_fraction(x, 0, &shifted);
+  p = (f32v)(((u32r)p + ((u32r)shifted << 23)) & (u32r)tf_lt_f32v(TF_F32(TF_LEAST_NORMAL_LOG), x));
+  return tf_select_f32v(tf_le_f32v(x, TF_F32(88.72283f)), p, x + __builtin_inff());
+}
+#endif
 
 /* exp(x) - 1 for |x| < 80. */
 TF_INLINE f32v tf_moderate_expm1(f32v x) {

@@ -30,6 +30,7 @@
 #define TF_ROUND "vround"
 #endif
 #if TF_LANES == 4
+TF_INSTRUCTION(tf_nearest_integer, i32r, f32r, "v", "cvtps2dq %1, %0")
 #define TF_SQRT(T, kind) TF_INSTRUCTION(tf_sqrt_##T##r, T##r, T##r, "v", "sqrt" #kind " %1, %0")
 #define TF_ROUNDING(op, T, kind, mode, scalar) \
   TF_INLINE T##r tf_##op##_##T##r(T##r a) { \
@@ -37,6 +38,7 @@
     return a; \
   }
 #else
+TF_INSTRUCTION(tf_nearest_integer, i32r, f32r, "v", "vcvtps2dq %1, %0")
 #define TF_SQRT(T, kind) TF_INSTRUCTION(tf_sqrt_##T##r, T##r, T##r, "v", "vsqrt" #kind " %1, %0")
 #define TF_ROUNDING(op, T, kind, mode, scalar) \
   TF_INSTRUCTION(tf_##op##_##T##r, T##r, T##r, "v", TF_ROUND #kind " $" #mode ", %1, %0")

@@ -12,6 +12,7 @@ import mmap
 import os
 import stat
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -55,6 +56,7 @@ class ModelFile:
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._token = os.urandom(16)
         self._mappings: dict[Path, mmap.mmap] = {}
+        self._beside = cache(_beside)
         self.name = "the model"
         self.weights_files: set[Path] = set()
         if isinstance(source, onnx.ModelProto):
@@ -164,7 +166,7 @@ class ModelFile:
                 f"the weights are in the external file {location!r}. Give the model as a path,"
                 " so that the file can be found beside it."
             )
-        path = _beside(self._path, location)
+        path = self._beside(self._path, location)
         self.weights_files.add(path)
         if offset < 0 or int(entries.get("length", length)) != length:
             raise ValueError("its place in the weights file does not suit its shape")

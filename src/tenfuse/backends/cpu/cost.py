@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from tenfuse.backends.cpu.count_tiles import count_tiles
 from tenfuse.backends.cpu.plan import Plan
-from tenfuse.backends.cpu.vector_nest import nest_cycles
+from tenfuse.backends.cpu.vector_nest import VectorNest, nest_cycles
 from tenfuse.base.records import record
 from tenfuse.expr import Var
 from tenfuse.expr.node import remembered
@@ -63,6 +63,7 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
         nest_cycles(nest, tile, target.lanes) * (anew if nest in plan.invariant else 1)
         for nest in plan.nests
     )
+    cycles += sum(_widening_cycles(nest, tile, target.lanes) for nest in plan.nests)
     cycles *= _VISIBLE if plan.sections.bounds else 1
     traffic, waiting, stalled = 0, 0.0, 0.0
     seen: set[tuple[str, int]] = set()
@@ -86,6 +87,14 @@ def cost(plan: Plan, lengths: Mapping[Var, int], scratch_bytes: int, machine: Ma
     if min(tiles, machine.threads) > 1:
         launch, waves = _BARRIER_CYCLES, waves + _STRAGGLING
     return Estimate((launch + waves * cycles) / HERTZ, scratch_bytes, traffic, tiles)
+
+
+def _widening_cycles(nest: VectorNest, tile: Mapping[Var, float], lanes: int) -> float:
+    """What a tile spends on its panels, however few rows it has. One row widens them in passing."""
+    if not nest.routine or not nest.row or tile[nest.row] <= 1:
+        return 0
+    weights = math.prod(tile[x] for x in (*nest.axes, *nest.inner) if x is not nest.row)
+    return weights / lanes * nest.routine.widening_cycles
 
 
 def shortage(plan: Plan, price: Estimate, machine: Machine) -> float:

@@ -191,6 +191,7 @@ class Routine(Microkernel):
     """
 
     preparing_cycles: ClassVar[float]  # for one vector of a row
+    widening_cycles: ClassVar[float] = 0  # for one vector of a panel, in each tile
     row_granule: ClassVar[int] = 1  # records and results have room for a multiple of this many
 
     @property

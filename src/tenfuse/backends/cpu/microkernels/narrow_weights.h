@@ -35,7 +35,7 @@ TF_SHARED void $_multiply(void *results, const void *records, i64 rows, const vo
       continue;
     }
     f32v wide[TF_PIECE * TF_VECTORS];
-    for (i64 n = 0; n < terms * TF_VECTORS; n++) wide[n] = tf_load_as(TF_STORED, w + n * TF_LANES * 2);
+    _Pragma("GCC unroll 8") for (i64 n = 0; n < terms * TF_VECTORS; n++) wide[n] = tf_load_as(TF_STORED, w + n * TF_LANES * 2);
     tf_ahead ahead = {w + terms * TF_WIDTH * 2, 1, (TF_WIDTH * 2 + row_blocks - 1) / row_blocks};
     for (i64 r = 0; r < rows; r += TF_ROWS)
       TF_FOR_ROWS(rows - r, TF_ROWS, tf_tile, TF_F32, (f32 *)results + r * TF_WIDTH, x + r * stride, stride, (const u8 *)wide,

@@ -30,7 +30,7 @@ LEAST_WEIGHTS = 1 << 14
 @record
 class NarrowWeights(Routine):
     stored: DType
-    preparing_cycles = 1.0
+    preparing_cycles, widening_cycles = 1.0, 1.5
 
     @property
     def headers(self) -> tuple[str, ...]:

@@ -76,6 +76,8 @@ class _Tiling:
         product = next((x for x in self.major if x.multiplies_matrices and x.row in shared), None)
         rows = product.row if product else None
         if product and rows:
+            if depth := plan.streamed:  # or the rows would leave room for no block worth the name
+                self._grow(depth, LEAST_BLOCK / 2 / self.cuts[depth].capacity, self.limit // 2)
             # A shallow product spends its time on stores, which must follow few pages.
             paged = any(self._is_paged(task.place, rows) for task in product.tasks)
             most = _STREAMS if paged and self._is_shallow(product) else _MOST_ROWS

@@ -10,6 +10,7 @@ from tenfuse.expr import Op, walk
 from tenfuse.expr.index import Div
 from tenfuse.frontends import views
 from tenfuse.frontends.composites.convolution import Slide, convolve
+from tenfuse.frontends.composites.pooling import max_unpool
 from tenfuse.frontends.primitives import concat, contract, elementwise, gather, reduce, where
 from tenfuse.ir.stages import Join, Reduce
 
@@ -96,3 +97,11 @@ def test_moderate_scales_move_from_the_factors_to_the_product(scale, stages):
     program = Program(lambda a, b: contract(a * scale, "ik", b * scale, "jk", "ij"), (5, 8), (7, 8))
     assert len(program.stages.stages) == stages
     program.check(normal(5, 8) / np.float32(scale), normal(7, 8))
+
+
+def test_a_scatter_writes_straight_into_an_output_of_another_shape():
+    program = Program(
+        lambda x, at: max_unpool(x, at, [2, 4, 6]), (2, 2, 3), (DType.INT64, (2, 2, 3))
+    )
+    assert len(program.part.loops.launches) == 1
+    program.check(normal(2, 2, 3), np.arange(47, 0, -4).reshape(2, 2, 3))

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.handwritten import executable, feeds
 
+import tenfuse
 from tenfuse import InputError, ResourceError
 from tenfuse.runtime.blocks import address
 from tenfuse.runtime.executable import AssumptionFailed
@@ -146,3 +147,15 @@ def test_each_launch_can_be_timed(model):
     model.run(feeds(1, steps=2, nap=3000), None, seconds)
     assert len(seconds) == 4
     assert min(seconds[1:3]) >= 0.003
+
+
+def test_a_large_result_of_computed_size_keeps_the_workspace_and_is_never_overwritten():
+    compiled, x = tenfuse.jit(lambda x, keep: x[keep]), np.arange(400_000.0).reshape(2000, 200)
+    masks = [np.arange(2000) % n > 0 for n in (10, 11, 12, 13, 14, 15)]
+    results = [compiled(x, keep) for keep in (*masks, np.arange(2000) < 3)]
+    for result, keep in zip(results, masks, strict=False):
+        np.testing.assert_array_equal(result, x[keep])
+    assert all(x.base.nbytes <= 2 * x.nbytes + (2 << 20) for x in results)
+    assert results[-1].base.nbytes < 10_000
+    del results, result
+    assert len({compiled(x, masks[0]).ctypes.data for _ in range(20)}) <= 4

@@ -76,3 +76,17 @@ def test_remainders_of_floats_are_exact_beside_whole_quotients(dtype, cpu):
     whole, compiled = b * times.astype(dtype), tenfuse.jit(np.fmod, cpu=cpu)
     for a in (whole, np.nextafter(whole, 0), np.nextafter(whole, np.inf), whole * dtype(1.37)):
         assert compiled(a, b).tobytes() == np.fmod(a, b).tobytes()
+
+
+@pytest.mark.parametrize("width", [64, 200, 70_001])
+def test_rows_of_bytes_that_are_gathered_or_padding_are_a_plain_loop(width):
+    def function(table, at):
+        return table[at], np.pad(table, [(2, 1), (0, 0)], constant_values=114)
+
+    table = np.random.default_rng(0).integers(0, 256, (9, width), np.uint8)
+    compiled, at = tenfuse.jit(function), np.array([8, 0, -3, 8, 5])
+    for got, wanted in zip(compiled(table, at), function(table, at), strict=True):
+        assert_array_equal(got, wanted, strict=True)
+    assert compiled.explain(table, at).to_html().count("TF_INDEPENDENT for") == 2
+    with pytest.raises(tenfuse.InputError, match="9"):
+        compiled(table, at + 1)

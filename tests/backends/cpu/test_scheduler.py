@@ -8,10 +8,11 @@ from tenfuse.backends.cpu.scheduler import CpuScheduler
 from tenfuse.base.dtypes import DType
 from tenfuse.expr import Op
 from tenfuse.frontends import views
-from tenfuse.frontends.composites.normalization import layer_norm
+from tenfuse.frontends.composites.normalization import layer_norm, softmax
 from tenfuse.frontends.primitives import contract, elementwise, reduce, scan
 from tenfuse.ir.loops import Prefetch, Store, statements
 from tenfuse.kernel.refusals import ScratchTooLarge, TooFewTiles, UnboundedRegion
+from tenfuse.system.target import named_target
 
 
 def verdict_on_all(program):
@@ -107,3 +108,12 @@ def test_only_harmless_divisions_become_multiplications():
     program.check(values, tolerance=0)
     code = "".join(program.compiled.code.kernels.values())
     assert code.count("tf_div_f32v") == code.count("tf_mul_f32v") == 1
+
+
+def test_rows_leave_room_for_blocks_of_a_stream():
+    def weighted(scores, values):
+        return contract(softmax(scores, [2]), "hqk", values, "hkd", "hqd")
+
+    program = Program(weighted, (6, "n", "n"), (6, "n", 256), target=named_target("x86-64-v3"))
+    (plan,) = program.plans
+    assert plan.cuts[plan.streamed].capacity >= 32

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from support.programs import Program, normal
 
@@ -53,3 +54,18 @@ def test_a_pool_that_follows_does_not_cut_the_windows():
 )
 def test_other_windows_stay_plain_sums(near_miss):
     assert not squares(convolution((1, 128, 40, 44), **near_miss))
+
+
+def test_whole_weights_keep_sums_of_whole_numbers_exact():
+    weights, slides = np.round(4 * normal(80, 64, 3, 3)), [Slide(3, before=1, after=1)] * 2
+    program = Program(
+        lambda x: convolve(x, x.builder.constant(weights), None, slides), (1, 64, 24, 24)
+    )
+    assert squares(program) == []
+    program.check(np.round(9 * normal(1, 64, 24, 24)), tolerance=0)
+
+
+def test_transformed_filters_are_held_only_packed():
+    program = convolution((1, 64, 24, 24), [Slide(3, before=1, after=1)] * 2)
+    assert squares(program) == [4]
+    assert not any(isinstance(x, np.ndarray) for x in program.part.program.constants.values())

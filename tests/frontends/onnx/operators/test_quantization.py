@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx import helper, numpy_helper
 from support.one_node import Fixed, OneNode, check_compiled, fixed, floats, integers
 
+import tenfuse
 from tenfuse.ir import graph as g
 
 X = floats(3, 10, 2) * 20
@@ -71,12 +74,47 @@ def test_each_row_may_have_its_zero_point():
 
 def test_the_contraction_reads_the_stored_integers():
     graph = OneNode(
-        "MatMulInteger", integers(U8, 3, 7), KERNEL[0, 0], stored(U8), stored(I8)
+        "MatMulInteger", integers(U8, 3, 300), integers(I8, 300, 2), stored(U8), stored(I8)
     ).graph()
     (product,) = (node for node in graph.nodes if isinstance(node.primitive, g.Contract))
     for operand in product.operands:
         assert isinstance(operand.primitive, g.Cast)
         assert operand.operands[0].dtype.bytes == 1
+
+
+@pytest.mark.parametrize("precision", [None, "bfloat16"])
+@pytest.mark.parametrize("depth", [256, 259])
+def test_the_largest_sums_of_two_inputs_are_exact(depth, precision):
+    a, b = np.full((40, depth), 255, U8), np.full((depth, 40), -128, I8)
+    a[::2, 0], b[0, ::3] = 254, -127
+    node = helper.make_node("MatMulInteger", ["a", "b", "", "zero"], ["y"])
+    model = one_node_model(node, {"a": a, "b": b}, zero=I8(127))
+    wanted = a.astype(np.int32) @ (b.astype(np.int32) - 127)
+    got = tenfuse.compile(model, precision=precision).run({"a": a, "b": b})["y"]
+    np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize(("groups", "channels"), [(1, 3), (48, 1)])
+def test_a_convolution_of_few_channels_is_exact(groups, channels):
+    x, weights = integers(U8, 1, groups * channels, 40, 41), integers(I8, 48, channels, 3, 3)
+    zeros = {"zero": U8(250), "zeros": integers(I8, 48)}
+    node = helper.make_node("ConvInteger", ["x", "w", *zeros], ["y"], group=groups, pads=[1] * 4)
+    padded = np.pad(x[0].astype(np.int32) - 250, [(0, 0), (1, 1), (1, 1)])
+    patches = sliding_window_view(padded, (3, 3), (1, 2)).reshape(groups, channels, 40, 41, 3, 3)
+    centered = weights.astype(np.int32) - zeros["zeros"][:, None, None, None]
+    wanted = np.einsum("gchwij,gocij->gohw", patches, centered.reshape(groups, -1, channels, 3, 3))
+    got = tenfuse.compile(one_node_model(node, {"x": x}, w=weights, **zeros)).run({"x": x})["y"]
+    np.testing.assert_array_equal(got, wanted.reshape(1, 48, 40, 41), strict=True)
+
+
+def one_node_model(node, feeds, **constants):
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    weights = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
+    outputs = [helper.make_empty_tensor_value_info("y")]
+    return helper.make_model(helper.make_graph([node], "one", inputs, outputs, weights))
 
 
 def test_a_mask_keeps_hiding_after_calibration_gave_it_an_infinite_scale():

@@ -47,7 +47,7 @@ TF_INLINE f32v tf_normal_exp_f32v(f32v x) { return tf_exp_with(0, x); }
 #else
 /* By way of half the result, since n reaches past the exponents of floats. */
 TF_INLINE f32v tf_exp_f32v(f32v x) {
-  b8v tiny = tf_lt_f32v(x, TF_F32(-86.7f));
+  b8v tiny = tf_lt_f32v(x, TF_F32(-86.643394f)); /* below 2^-125 */
   x = tf_max_bound_f32r(TF_F32(-104), tf_min_bound_f32r(TF_F32(89), x));
   f32v shifted, p = tf_exp_fraction(x, 126, &shifted);
   p *= (f32v)(((u32r)shifted + ((u32r)tiny & 150)) << 23);

@@ -2,7 +2,12 @@
  * vectors unroll and the accumulators stay in registers. */
 #define TF_SHARED __attribute__((visibility("hidden")))
 #define TF_WIDTH (TF_VECTORS * TF_LANES)
+#ifdef __clang__ /* Given a number, clang 14 unrolls before the count is known, and then never again. */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define TF_EACH(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
 #define TF_EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+#endif
 
 /* Runs `tile(count, ...)`, with a constant count, for the `left` rows or the first `most` of them. */
 #define TF_CASE(count, most, tile, ...) \

@@ -65,3 +65,18 @@ def test_one_row_of_narrow_projections_has_tiles_for_sixteen_threads():
     program = Program(projections, ("rows", 256), target=named_target("x86-64-v4"))
     (plan,) = (x for x in program.plans if x.region.weights)
     assert np.prod(list(count_tiles(plan, plan.lengths.get, 16, int).values())) >= 16
+
+
+def test_layers_that_share_their_weights_still_do():
+    def layers(x):
+        first, second = (x.builder.constant(normal(256, 128, seed=n) / 16) for n in (1, 2))
+        for _ in range(3):
+            x = x + largest(contract(x, "mk", first, "kn", "mn")) * largest(
+                contract(x, "mk", second, "kn", "mn")
+            )
+        return x
+
+    program = Program(layers, (1, 256))
+    assert widths(program) == [256] * 3
+    assert len(program.compiled.artifact.weights) == 1
+    program.check(normal(1, 256))

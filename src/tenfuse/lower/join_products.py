@@ -124,9 +124,9 @@ def _joined(
             *first.axes[:-1],
             axis("joined", sum(x.stage.shape[-1].value or 0 for x in members)),
         )
-        order = (*first.inner_axes, axes[-1])
+        order, weights = (*first.inner_axes, axes[-1]), _side_by_side(members, constants)
         places = {
-            _CONSTANT: (f"{name}_weights", (flatten(indices(order), tuple(map(extent, order))),)),
+            _CONSTANT: (weights, (flatten(indices(order), tuple(map(extent, order))),)),
             _PREVIOUS: (stages[-1].name if stages else "", indices(axes)),
         }
         reads = (x for x in members[0].form.loads if x.buffer in places)
@@ -136,21 +136,23 @@ def _joined(
         views = frozenset().union(*({*x.stage.views, x.stage.source} for x in members))
         others = frozenset(x for x in views if x not in (None, first.source))
         stages.append(replace(first, name=name, axes=axes, body=body, views=others).numbered())
-        if members[0].weight:
-            constants[f"{name}_weights"] = _side_by_side(members, constants)
     return stages
 
 
-def _side_by_side(members: Sequence[_Member], constants: dict[str, Array | Derived]) -> Derived:
+def _side_by_side(members: Sequence[_Member], constants: dict[str, Array | Derived]) -> str:
+    """The name of the new constant. Layers that share their weights share this too."""
     parts = [
-        x.weight.array(constants, (*x.stage.inner_axes, x.stage.axes[-1]))
+        (x.weight, x.weight.array(constants, (*x.stage.inner_axes, x.stage.axes[-1])))
         for x in members
         if x.weight
     ]
+    name = "_".join(f"{x.load.buffer}_{x.offset}_{y.shape}_{y.strides}" for x, y in parts)
 
     def concatenated() -> Array:
-        whole = np.concatenate(parts, -1)
-        release_pages(parts[0])
+        whole = np.concatenate([array for _, array in parts], -1)
+        release_pages(parts[0][1])
         return whole.reshape(-1)
 
-    return Derived(sum(x.nbytes for x in parts), concatenated)
+    if parts:
+        constants.setdefault(name, Derived(sum(array.nbytes for _, array in parts), concatenated))
+    return name

@@ -246,7 +246,7 @@ class Executable:
     def _taken_out(self, found: Array, name: str, space: Block, thread: int) -> Array:
         """A result that fills most of the workspace keeps it. Any other is copied."""
         results = self._resources.results(name)
-        if 2 * found.nbytes > space.size > MOST_BYTES and self._workspaces.limit is None:
+        if 2 * found.nbytes > space.size > MOST_BYTES and self._workspaces.may_keep(thread, space):
             self._workspaces.exchange(thread, results.take(space.size))
             results.remember(space)
             return found

@@ -68,6 +68,9 @@ class Workspaces:
             if self._waiting:
                 self._waiting[0].notify()
 
+    def may_keep(self, thread: int, block: Block) -> bool:
+        return self.limit is None and self._busy.get(thread) is block
+
     def exchange(self, thread: int, block: Block) -> None:
         """The caller keeps the workspace that it took, and `block` is given back in its place."""
         with self._lock:

@@ -103,7 +103,7 @@ def _convolution(stage: Stage, program: Stages) -> _Convolution | None:
 def _has_whole_weights(convolution: _Convolution, program: Stages) -> bool:
     """Then plain sums of whole numbers are exact, and those who count in floats rely on that."""
     filters = convolution.weight.array(program.constants, tuple(convolution.weight.strides))
-    return not any((part % 1).any() for part in filters)
+    return all(np.array_equal(part, np.round(part)) for part in filters)
 
 
 def _best_size(convolution: _Convolution, program: Stages, direct_cost: float) -> int | None:

@@ -4,6 +4,7 @@
 
 Shapes are fixed, so that the plans are priced at the sizes that run. A miss is predicted over
 measured time. Kernels are ranked by the share of their workload's time that is mispredicted.
+Models with branches or loops are left out.
 """
 
 from __future__ import annotations
@@ -49,6 +50,8 @@ def time_kernels(workload: Workload) -> list[Timed]:
     print(f"{workload.name}: measuring", file=sys.stderr)
     graph = import_onnx(onnx_path(workload.source.name), workload.shapes())
     compiled = compile_graph(graph, host_target(), Options(threads=THREADS))
+    if not compiled.linked.flow.is_straight:  # Its launches depend on the run.
+        return []
     model, feeds = Executable(compiled.artifact, Resources(THREADS)), workload.feeds()
     runs: list[list[float]] = [[] for _ in range(_CALLS)]
     for seconds in runs:

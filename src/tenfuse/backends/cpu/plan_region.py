@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from tenfuse.backends.cpu.cost import Machine, cost, shortage
-from tenfuse.backends.cpu.plan import Plan
+from tenfuse.backends.cpu.plan import OWN_ROWS, Plan
 from tenfuse.backends.cpu.split_stream import is_worth_splitting, split_stream
 from tenfuse.backends.cpu.tiling import LEAST_BLOCK, choose_tiles, scratch_bytes
 from tenfuse.backends.cpu.vector_nest import VectorNest
@@ -76,7 +76,12 @@ def plan_region(region: Region, sizes: Mapping[Var, int], setting: Setting) -> C
 
 
 def _is_cramped_by_copies(choice: Choice, setting: Setting) -> bool:
-    return _has_copies(choice.plan) and choice.scratch_bytes > setting.scratch_limit * 0.9
+    plan = choice.plan
+    # Without its copy of the rows, a product would give up the narrow weights that few rows need.
+    narrow = (x.row for x in plan.nests if x.routine and x.routine.widening_cycles)
+    if any(rows and (plan.capacity(rows) or 0) >= 2 * OWN_ROWS for rows in narrow):
+        return False
+    return _has_copies(plan) and choice.scratch_bytes > setting.scratch_limit * 0.9
 
 
 def _has_copies(plan: Plan) -> bool:
